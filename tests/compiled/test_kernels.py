@@ -1,4 +1,4 @@
-"""The disk cache, on a kernel small enough to compile often; and the step without the compiler."""
+"""How kernels are chosen, and the step without the compiler."""
 
 import json
 import os
@@ -12,55 +12,12 @@ import numpy as np
 from tests.dispatch import cases
 from tightrope.compiled.kernels import Entry, operation
 
-SCRIPT = """
-import logging, sys
-from typing import NamedTuple
-from tightrope.compiled.kernels import Entry
-from tightrope.dispatch.levels import new_levels
-
-class Outside(NamedTuple):
-    room: int
-
-def room(state):
-    return state.room
-
-logging.basicConfig(level=logging.INFO)
-print(Entry(room).bind(new_levels(3) if sys.argv[1] == "built-in" else Outside(3))())
-"""
-
 
 def python(*arguments, **environment):
     command, root = [sys.executable, *map(str, arguments)], Path(__file__).parents[2]
     done = subprocess.run(command, env=os.environ | environment, cwd=root, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done
-
-
-def compiles(folder, state):
-    """Run the script in a new process, with its cache in `folder`."""
-    script = folder / "script.py"
-    if not script.exists():
-        script.write_text(SCRIPT)
-    done = python(script, state, TIGHTROPE_CACHE=str(folder / "cache"), NUMBA_DISABLE_JIT="0")
-    assert done.stdout.strip() == "3"
-    return "Compiling" in done.stderr
-
-
-def test_only_the_first_process_compiles(tmp_path):
-    assert compiles(tmp_path, "built-in")
-    assert list((tmp_path / "cache").rglob("*.nbc"))
-    assert not compiles(tmp_path, "built-in")
-
-
-def test_a_cache_that_cannot_be_written_is_done_without(tmp_path):
-    (tmp_path / "cache").write_text("A file stands in the way even of a superuser.")
-    assert compiles(tmp_path, "built-in")
-    assert not list(tmp_path.rglob("*.nb?"))
-
-
-def test_a_state_class_from_outside_is_not_cached(tmp_path):
-    assert compiles(tmp_path, "outside")
-    assert not list(tmp_path.rglob("*.nb?"))
 
 
 def test_state_classes_spelled_alike_run_their_own_code():

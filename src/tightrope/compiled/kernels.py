@@ -5,32 +5,22 @@ allocates nothing. An `operation` picks a kernel by the class of its first argum
 step serves every policy. An `Entry` is a kernel that Python calls; only entries are cached on disk.
 """
 
-import gc
-import logging
-import os
-import sys
-import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache, partial, singledispatch
-from hashlib import sha256
+from functools import partial, singledispatch
 from itertools import takewhile
-from pathlib import Path
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
 import numba
 import numpy as np
 
-from tightrope.compiled.linking import LinkOnlyCompiler, make_callable
+from tightrope.compiled import cache, shelter
+from tightrope.compiled.fingerprint import fingerprint
+from tightrope.compiled.internals import LinkOnlyCompiler, MachineCode, make_callable
 from tightrope.compiled.references import refer_to
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _R_co = TypeVar("_R_co", covariant=True)
-
-_PACKAGE = Path(__file__).parents[1]
-_log = logging.getLogger("tightrope.compile")
-_compiling = threading.RLock()
 
 # Without reference counts (_nrt) an array costs nothing to pass. Numba would inherit fastmath and
 # forceinline from a caller: the ledger's exact sums do not survive the one, and with the other, nested
@@ -81,7 +71,7 @@ class Entry:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._compiled: dict[tuple[Any, ...], Any] = {}
+        self._compiled: dict[tuple[Any, ...], MachineCode] = {}
 
     def bind(self, *arguments: Any) -> Callable[..., Any]:
         """The kernel with its leading states filled in, compiled for the types of the other arguments.
@@ -91,33 +81,37 @@ class Entry:
         """
         states = list(takewhile(lambda argument: hasattr(argument, "_fields"), arguments))
         if numba.config.DISABLE_JIT or not all(map(_is_numeric, states)):
-            # Compiled code wraps around and divides by zero without a word, and kernels rely on that.
-            return partial(np.errstate(all="ignore")(self._function), *states)
+            return self._interpreted(states)
         references = [refer_to(state) for state in states]
         signature = (
             *(reference.state_type for reference in references),
             *map(numba.typeof, arguments[len(states) :]),
         )
-        with (
-            _compiling,
-            _without_collecting(),
-            numba.core.event.install_listener("numba:compile", _ANNOUNCER),
-        ):
-            if signature not in self._compiled:
-                self._compiled[signature] = _jit(self._function, signature, all(map(_is_built_in, states)))
-            return partial(self._compiled[signature].compile(signature), *references)
+        if signature not in self._compiled:
+            if shelter.compiler_is_lost():
+                return self._interpreted(states)
+            shelter.run(partial(self._prepare, signature, list(_classes_in(arguments))))
+        return partial(self._compiled[signature].entry_point, *references)
 
+    def _interpreted(self, states: list[Any]) -> Callable[..., Any]:
+        # Compiled code wraps around and divides by zero without a word, and kernels rely on that.
+        return partial(np.errstate(all="ignore")(self._function), *states)
 
-@contextmanager
-def _without_collecting() -> Iterator[None]:
-    """The compiler makes millions of objects that stay, and would have them searched again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+    def _prepare(self, signature: tuple[Any, ...], classes: list[type]) -> None:
+        if signature in self._compiled:  # by the thread that this one waited for
+            return
+        # Another process may not have a class from outside, or may mean something else by its name.
+        if all(each.__module__.startswith("tightrope.") for each in classes):
+            name = f"{self._function.__name__.strip('_<>')}-{fingerprint(self._function, signature, classes)}"
+            self._compiled[signature] = cache.fetch(name, partial(self._compile, signature))
+        else:
+            self._compiled[signature] = self._compile(signature)
+
+    def _compile(self, signature: tuple[Any, ...]) -> MachineCode:
+        cache.announce_compiling()
+        dispatcher = numba.njit(**_OPTIONS)(self._function)
+        dispatcher.compile(signature)
+        return cast(MachineCode, dispatcher.overloads[signature])
 
 
 def _is_numeric(part: Any) -> bool:
@@ -127,56 +121,9 @@ def _is_numeric(part: Any) -> bool:
     return isinstance(part, np.ndarray | np.generic | int | float)
 
 
-def _is_built_in(part: Any) -> bool:
-    """A cached kernel that names a class from outside would break the whole cache once that class is gone."""
-    if not hasattr(part, "_fields"):
-        return True
-    return type(part).__module__.startswith("tightrope.") and all(map(_is_built_in, part))
-
-
-def _jit(function: Callable[..., Any], signature: tuple[Any, ...], cached: bool) -> Any:
-    folder = _cache_folder() if cached else None
-    if folder is None:
-        return numba.njit(**_OPTIONS)(function)
-    # Numba numbers a function's files without a lock, so processes that compile it for different states at
-    # the same moment could each take the other's code for their own.
-    folder /= sha256(str(signature).encode()).hexdigest()[:16]
-    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        return numba.njit(**_OPTIONS, cache=True)(function)
-    finally:
-        numba.config.CACHE_DIR = users_folder
-
-
-@cache
-def _cache_folder() -> Path | None:
-    """A folder named after all kernel sources, since Numba notices only edits to an entry's own file."""
-    digest = sha256(f"{numba.__version__} {sys.version}".encode())
-    for path in sorted(_PACKAGE.rglob("*.py")):
-        source = path.read_bytes()
-        if b"tightrope.compiled" in source or path.parent.name == "compiled":
-            digest.update(source)
-    try:
-        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        folder = Path(os.environ.get("TIGHTROPE_CACHE") or user_cache / "tightrope") / digest.hexdigest()[:16]
-        folder.mkdir(parents=True, exist_ok=True)
-    except (OSError, RuntimeError):
-        return None
-    return folder if os.access(folder, os.W_OK) else None
-
-
-class _Announcer(numba.core.event.Listener):  # type: ignore[misc]
-    """Says once that the wait is the compiler's, when the disk cache does not have a kernel."""
-
-    announced = False
-
-    def on_start(self, event: object) -> None:
-        if not self.announced:
-            self.announced = True
-            _log.info("Compiling for this machine. Later runs reuse the result.")
-
-    def on_end(self, event: object) -> None:
-        pass
-
-
-_ANNOUNCER = _Announcer()
+def _classes_in(parts: tuple[Any, ...]) -> Iterator[type]:
+    for part in parts:
+        if hasattr(part, "_fields"):
+            yield type(part)
+        if isinstance(part, tuple):
+            yield from _classes_in(part)

@@ -34,6 +34,11 @@ class StateType(types.Type):
         digest = sha256(f"{origin} {places}".encode()).hexdigest()[:12]
         super().__init__(f"{instance_class.__name__}_{digest}")
 
+    @property
+    def key(self) -> tuple[str, type]:
+        """Numba keeps one type for each key. A class that was reloaded has the old one's name, but not its code."""
+        return self.name, self.instance_class
+
 
 class Reference(bytes):
     """The block that describes a state. It keeps the state's arrays alive."""
