@@ -13,30 +13,27 @@ import pytest
 import typer
 
 import tightrope as tr
-from tightrope import scenarios
-from tightrope.allocate import decision as allocate_decision
+from tightrope import scenarios, types
 from tightrope.allocate import own as allocate_own
 from tightrope.allocate import policies as allocate_policies
 from tightrope.allocate.model import Model
 from tightrope.backtesting import result
 from tightrope.cli import app
 from tightrope.comparing.comparison import Comparison
-from tightrope.dispatch import decision as dispatch_decision
 from tightrope.dispatch import own as dispatch_own
 from tightrope.dispatch import policies as dispatch_policies
-from tightrope.ledger.changes import Correction
-from tightrope.ledger.statements import AccountStatement
 from tightrope.problem import allocate, data, dispatch, domains, statement
 from tightrope.problem.settings import PolicyChoice
 from tightrope.service import openapi
+from tightrope.types import AccountStatement, Correction
 
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
 RETURNED = {
-    "dispatch decision": dispatch_decision.Decision,
-    "dispatch explanation": dispatch_decision.Option,
-    "allocate decision": allocate_decision.Decision,
-    "allocate explanation": allocate_decision.Explanation,
+    "dispatch decision": types.Decision,
+    "dispatch explanation": types.Option,
+    "allocate decision": types.AllocationDecision,
+    "allocate explanation": types.Explanation,
     "account": AccountStatement,
     "correction": Correction,
     "result": result.Result,

@@ -14,16 +14,15 @@ from uuid import uuid4
 import msgspec
 
 from tightrope.dispatch import feedback
-from tightrope.dispatch.decision import Decision
 from tightrope.dispatch.dispatcher import Row
 from tightrope.dispatch.job import CONTEXT_ARRAY
 from tightrope.errors import InputError, NotPendingError, ServiceError, shown
 from tightrope.ledger.calendar import Time
-from tightrope.ledger.statements import AccountStatement
 from tightrope.problem import checks
 from tightrope.problem.rows import read_number
 from tightrope.problem.values import PerItem
 from tightrope.service import messages
+from tightrope.types import AccountStatement, Decision
 
 _Answer = TypeVar("_Answer")
 _ATTEMPT_SECONDS = 12.0

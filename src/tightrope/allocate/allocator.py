@@ -12,7 +12,7 @@ import numpy as np
 
 from tightrope.allocate.callables import Callables
 from tightrope.allocate.changes import changed
-from tightrope.allocate.decision import Decision, bound_margins, explanation
+from tightrope.allocate.decision import bound_margins, explanation
 from tightrope.allocate.engine import NEEDS_PERIOD, Engine, OpenDecision, foresee
 from tightrope.allocate.model import Model
 from tightrope.allocate.policies import new_policy
@@ -21,8 +21,7 @@ from tightrope.compiled.arrays import Floats
 from tightrope.errors import InputError, NotPendingError, needing_extra, shown
 from tightrope.ledger import periods
 from tightrope.ledger.calendar import Time, seconds
-from tightrope.ledger.changes import Correction, checked_correction, enter, with_limit
-from tightrope.ledger.statements import AccountStatement
+from tightrope.ledger.changes import checked_correction, enter, with_limit
 from tightrope.problem import Constraint, Cost, Problem
 from tightrope.problem.allocate import in_arrays
 from tightrope.problem.domains import Variables
@@ -30,6 +29,8 @@ from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
 from tightrope.state.files import written_whole
 from tightrope.state.format import encode
+from tightrope.types import AccountStatement, Correction
+from tightrope.types import AllocationDecision as Decision
 
 
 def _new_engine(problem: Problem) -> Engine:

@@ -1,11 +1,9 @@
-"""A decision as users get it, and its reasons."""
+"""The reasons for an allocation."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from msgspec import to_builtins
 
 from tightrope.allocate.engine import Engine
 from tightrope.allocate.operations import add_prices, cost_gradient, tangents_at
@@ -13,45 +11,7 @@ from tightrope.allocate.policy import Round
 from tightrope.compiled.arrays import Floats
 from tightrope.compiled.kernels import Entry
 from tightrope.problem.allocate import in_arrays
-
-
-@dataclass(frozen=True, slots=True)
-class Explanation:
-    """Why an allocation is what it is. A variable is worth raising while its two figures sum below 0.
-
-    Figures by variable have the form of the allocation. With `known="after"` they are those of the last
-    row that was learned, and None before the first.
-
-    Attributes
-    ----------
-    prices
-        By account, the cost at which the policy valued one unit of usage when it chose.
-    marginal_cost
-        What one more unit of each variable would cost.
-    priced_usage
-        What that unit would use, at the prices; negative where it helps to meet a floor.
-    moved_by
-        The accounts whose hard limits moved the allocation from the policy's choice.
-    """
-
-    prices: dict[str, float]
-    marginal_cost: Any
-    priced_usage: Any
-    moved_by: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class Decision:
-    """One round's allocation: a dict by variable, or with a domain an array. It is the caller's own copy."""
-
-    id: str
-    allocation: Any = field(compare=False)
-    explanation: Explanation | None = field(default=None, compare=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The decision as plain data, for a log."""
-        fields: dict[str, Any] = to_builtins(self, enc_hook=np.ndarray.tolist)
-        return fields
+from tightrope.types import Explanation
 
 
 @Entry

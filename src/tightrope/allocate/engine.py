@@ -17,10 +17,10 @@ from tightrope.compiled.binding import load, load_all
 from tightrope.compiled.kernels import Entry, inlined
 from tightrope.ledger import periods
 from tightrope.ledger.accounts import exact_sum, new_ledger, shortfall
-from tightrope.ledger.changes import Correction
 from tightrope.ledger.entries import close_round, earn, pay
 from tightrope.ledger.extremes import note_extremes
-from tightrope.ledger.statements import AccountStatement, statements
+from tightrope.ledger.statements import statements
+from tightrope.types import AccountStatement, Correction
 
 PLAYED, NEEDS_PERIOD = -1, -2
 

@@ -13,10 +13,10 @@ from tightrope.allocate.model import Model
 from tightrope.allocate.policies import new_policy
 from tightrope.errors import InputError
 from tightrope.ledger.calendar import EARLIEST, LATEST
-from tightrope.ledger.changes import Correction
 from tightrope.problem import Problem
 from tightrope.state.checks import check_clock, check_numbers, details_of, require
 from tightrope.state.format import Snapshot, kept_arrays, restore_arrays
+from tightrope.types import Correction
 
 _ROW = "latest_row"
 _SAVED_POLICIES = ("auto", "vqb")

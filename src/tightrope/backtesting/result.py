@@ -6,7 +6,7 @@ from typing import Any, Literal
 import polars as pl
 
 from tightrope.backtesting.trace import Trace
-from tightrope.ledger.statements import AccountStatement
+from tightrope.types import AccountStatement
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,6 @@
 """Dispatch: pick one action per job."""
 
-from tightrope.dispatch.decision import Decision
 from tightrope.dispatch.dispatcher import Dispatcher
+from tightrope.types import Decision
 
 __all__ = ["Decision", "Dispatcher"]

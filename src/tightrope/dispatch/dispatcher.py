@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from tightrope.compiled.arrays import Floats
 from tightrope.dispatch import changes, feedback, step
 from tightrope.dispatch.calls import BAD_ROW, UNDECIDED, Calls
-from tightrope.dispatch.decision import Decision, declining_limit, explanation
+from tightrope.dispatch.decision import declining_limit, explanation
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.feedback import Usage
 from tightrope.dispatch.job import CONTEXT_ARRAY
@@ -22,14 +22,14 @@ from tightrope.dispatch.saving import snapshot
 from tightrope.errors import InputError
 from tightrope.ledger import periods
 from tightrope.ledger.calendar import Time, seconds
-from tightrope.ledger.changes import Correction, checked_correction, enter, with_limit
-from tightrope.ledger.statements import AccountStatement
+from tightrope.ledger.changes import checked_correction, enter, with_limit
 from tightrope.problem import Constraint, Problem, checks
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
 from tightrope.state.files import written_whole
 from tightrope.state.format import encode
+from tightrope.types import AccountStatement, Correction, Decision
 
 Row: TypeAlias = Mapping[str, Any] | NDArray[Any] | Sequence[float]
 

@@ -20,11 +20,11 @@ from tightrope.dispatch.traffic import new_traffic
 from tightrope.errors import InputError
 from tightrope.ledger import periods
 from tightrope.ledger.accounts import new_ledger
-from tightrope.ledger.changes import Correction
-from tightrope.ledger.statements import AccountStatement, statements
+from tightrope.ledger.statements import statements
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import context_columns
 from tightrope.problem.rows import RowFormat, vector_length
+from tightrope.types import AccountStatement, Correction
 
 
 class Room(NamedTuple):

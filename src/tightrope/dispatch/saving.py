@@ -12,12 +12,12 @@ from tightrope.dispatch.engine import Engine, Room
 from tightrope.dispatch.levels import MOST_LEVELS, column_of
 from tightrope.dispatch.pending import NO_SLOT, RETIRED, SLOT_BITS, Pending
 from tightrope.errors import InputError
-from tightrope.ledger.changes import Correction
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import context_columns
 from tightrope.problem.rows import LONGEST_VECTOR
 from tightrope.state.checks import check_clock, check_numbers, details_of, require
 from tightrope.state.format import Snapshot, kept_arrays, restore_arrays
+from tightrope.types import Correction
 
 SAVED_POLICIES = ("auto", "pessimistic-optimistic")
 

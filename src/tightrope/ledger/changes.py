@@ -12,16 +12,7 @@ from tightrope.ledger.calendar import Time, seconds
 from tightrope.problem import Problem, checks
 from tightrope.problem.constraints import AccountTerms
 from tightrope.problem.values import PerItem
-
-
-class Correction(msgspec.Struct, frozen=True):
-    """An entry made by hand: `amount` was added to an account's usage, in the period that had `time`."""
-
-    account: str
-    amount: float
-    reason: str
-    time: float | None
-    """Seconds since 1970; None if no time had been seen."""
+from tightrope.types import Correction
 
 
 def checked_correction(

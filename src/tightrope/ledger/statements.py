@@ -1,53 +1,12 @@
 """Accounts as users read them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tightrope.compiled.arrays import Floats
 from tightrope.ledger.accounts import Ledger, shortfall, tolerance
 from tightrope.ledger.entries import run_is_over
 from tightrope.problem.constraints import AccountTerms
-
-
-@dataclass(frozen=True)
-class AccountStatement:
-    """One account at one moment, in the units of its usage.
-
-    Attributes
-    ----------
-    allowance
-        All the allowance so far.
-    used
-        All the usage that has been charged, corrections included.
-    held
-        What is set aside for late usage that has not been reported yet.
-    balance
-        What is left, net of holds. Negative means behind, for a floor too.
-    price
-        The reward or cost at which the policy values one unit of usage.
-    shortfall, worst_shortfall
-        How far the balance is beyond the overdraft, and the furthest that it has been.
-    peak_backlog
-        The longest queue of usage above allowance; unlike the balance, it gets no credit for earlier slack.
-    breaches
-        How many entries took a hard balance beyond its overdraft.
-    overruns
-        How many late usages came in above their hold.
-    unreported
-        How many late usages never came, and were charged at their hold.
-    """
-
-    allowance: float
-    used: float
-    held: float
-    balance: float
-    price: float
-    shortfall: float
-    worst_shortfall: float
-    peak_backlog: float
-    breaches: int
-    overruns: int
-    unreported: int
+from tightrope.types import AccountStatement
 
 
 def statements(ledger: Ledger, terms: Sequence[AccountTerms], prices: Floats) -> dict[str, AccountStatement]:

@@ -4,10 +4,8 @@ from typing import Annotated, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from tightrope.allocate.decision import Explanation
-from tightrope.dispatch.decision import Option
 from tightrope.errors import InputError
-from tightrope.ledger.statements import AccountStatement
+from tightrope.types import AccountStatement, Explanation, Option
 
 LARGEST_BODY = 8 * 2**20
 LARGEST_BATCH = 1000

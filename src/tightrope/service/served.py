@@ -10,12 +10,12 @@ import msgspec
 
 from tightrope.allocate import Allocator
 from tightrope.dispatch import Dispatcher
-from tightrope.dispatch.decision import Decision
 from tightrope.dispatch.feedback import Feedback
 from tightrope.errors import InputError
 from tightrope.problem.rows import RowFormat
 from tightrope.service import entries, messages
 from tightrope.service.entries import Entry
+from tightrope.types import Decision
 
 _DONE = messages.Done()
 

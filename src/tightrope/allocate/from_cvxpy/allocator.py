@@ -9,7 +9,6 @@ import numpy as np
 
 from tightrope.allocate.allocator import Allocator
 from tightrope.allocate.callables import bend_along, nudge_inwards
-from tightrope.allocate.decision import Decision
 from tightrope.allocate.engine import Engine
 from tightrope.allocate.from_cvxpy.functions import CvxpyFunctions, Steps
 from tightrope.allocate.from_cvxpy.program import Program
@@ -18,6 +17,7 @@ from tightrope.allocate.policies import new_policy
 from tightrope.compiled.arrays import Floats
 from tightrope.errors import InputError
 from tightrope.problem import Box, Problem, checks
+from tightrope.types import AllocationDecision as Decision
 
 
 class CvxpyAllocator(Allocator):
