@@ -7,6 +7,7 @@ import numpy as np
 
 from tightrope.compiled.arrays import Floats
 from tightrope.errors import InputError
+from tightrope.highs import silent_solver
 from tightrope.problem import Problem, checks
 
 
@@ -29,8 +30,7 @@ def fluid_value(
     """
     kinds, actions = rewards.shape
     cells = np.arange(rewards.size, dtype=np.int32).reshape(kinds, actions)
-    solver = highspy.Highs()  # type: ignore[no-untyped-call]
-    solver.silent()
+    solver = silent_solver()
     solver.addVars(cells.size, np.zeros(cells.size), np.ones(cells.size))
     solver.changeColsCost(cells.size, cells.ravel(), -rewards.ravel())
     for kind in cells:

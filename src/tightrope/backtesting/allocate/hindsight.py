@@ -18,6 +18,7 @@ from tightrope.allocate.operations import add_parts, minimise
 from tightrope.compiled.arrays import Flags, Floats, Ints
 from tightrope.compiled.binding import load, load_all
 from tightrope.compiled.kernels import Entry
+from tightrope.highs import silent_solver
 
 _TOLERANCE = 1e-9
 _MOST_PASSES = 300
@@ -82,12 +83,12 @@ class _Mixer:
         self._factors = limits.signs / self._units
         upper = self._factors * allowances[0]
 
-        self._highs = highs = highspy.Highs()  # type: ignore[no-untyped-call]
-        highs.setOptionValue("output_flag", False)
-        highs.setOptionValue("presolve", "off")
-        highs.setOptionValue("small_matrix_value", 1e-12)
-        highs.setOptionValue("primal_feasibility_tolerance", _TOLERANCE)
-        highs.setOptionValue("dual_feasibility_tolerance", _TOLERANCE / 10)
+        self._highs = highs = silent_solver(
+            presolve="off",
+            small_matrix_value=1e-12,
+            primal_feasibility_tolerance=_TOLERANCE,
+            dual_feasibility_tolerance=_TOLERANCE / 10,
+        )
         ones, nothing = np.ones(blocks), np.zeros(0, np.int32)
         lower = np.where(model.exact, upper, -np.inf)
         highs.addRows(

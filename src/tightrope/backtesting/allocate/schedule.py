@@ -16,6 +16,7 @@ from tightrope.backtesting.allocate.hindsight import Hindsight
 from tightrope.backtesting.rounds import calendar_periods
 from tightrope.compiled.arrays import Floats, Ints
 from tightrope.compiled.binding import load_all
+from tightrope.highs import silent_solver
 from tightrope.ledger.accounts import carry_of
 from tightrope.ledger.calendar import periods_between
 from tightrope.problem import Constraint
@@ -68,12 +69,12 @@ class _Program:
         self._linear = ((linear + 2 * quadratic * lower) * widths).ravel()
         self._quadratic = (quadratic * widths**2).ravel()
         self._unit = float(np.mean(np.abs(self._linear) + self._quadratic)) or 1.0
-        self._highs = highs = highspy.Highs()  # type: ignore[no-untyped-call]
-        highs.setOptionValue("output_flag", False)
-        highs.setOptionValue("time_limit", _MOST_SECONDS)
-        highs.setOptionValue("small_matrix_value", 1e-12)
-        highs.setOptionValue("primal_feasibility_tolerance", 1e-9)
-        highs.setOptionValue("dual_feasibility_tolerance", 1e-9)
+        self._highs = silent_solver(
+            time_limit=_MOST_SECONDS,
+            small_matrix_value=1e-12,
+            primal_feasibility_tolerance=1e-9,
+            dual_feasibility_tolerance=1e-9,
+        )
         self._add_columns(self._linear / self._unit, 0.0, 1.0)
 
         self._names: list[str] = []
