@@ -1,6 +1,7 @@
 """Frames in memory: Polars, pandas, Arrow, or a dict of columns."""
 
 from collections.abc import Callable, Mapping
+from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,13 @@ def as_series(column: str, values: Any) -> pl.Series:
 
 def _from_list(values: Any) -> pl.Series:
     """Never lets Polars drop a value that does not fit the others, which would pass for an empty cell."""
-    if any(issubclass(kind, list | tuple | np.ndarray) for kind in set(map(type, values))):
+    kinds = set(map(type, values))
+    if any(issubclass(kind, datetime) for kind in kinds) and any(
+        getattr(value, "tzinfo", None) for value in values
+    ):
+        # Text keeps the offset that Python gives each time. Polars would take one without a zone for UTC.
+        return _as_text(values)
+    if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         # Polars would give every list the type of the first, and so cut 0.5 to 0 after [1, 2].
         return pl.Series([_floats(value) for value in values], dtype=pl.List(pl.Float64))
     attempts: list[Callable[[], pl.Series]] = [
@@ -81,6 +88,10 @@ def _from_list(values: Any) -> pl.Series:
             return attempt()
         except (TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
             continue
+    return _as_text(values)
+
+
+def _as_text(values: Any) -> pl.Series:
     return pl.Series([None if value is None or value != value else str(value) for value in values])
 
 

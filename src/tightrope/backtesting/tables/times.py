@@ -3,9 +3,11 @@
 import re
 from datetime import tzinfo
 
+import numpy as np
 import polars as pl
 
 from tightrope.backtesting.tables.sheet import Sheet, first
+from tightrope.backtesting.tables.zones import utc_offsets
 from tightrope.compiled.arrays import Floats, Ints
 from tightrope.errors import InputError, shown
 from tightrope.problem.data import Data
@@ -48,9 +50,9 @@ def read_times(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> Fl
             return seconds.to_numpy(writable=True)
         else:
             moments = _spelled(sheet, column, text)
-    if getattr(moments.dtype, "time_zone", None) is None:
-        moments = _localised(sheet, column, moments, zone)
     microseconds: Ints = moments.dt.epoch("us").to_numpy()
+    if getattr(moments.dtype, "time_zone", None) is None:
+        microseconds = microseconds - 1_000_000 * _offsets(sheet, column, microseconds, zone)
     return microseconds / 1e6
 
 
@@ -126,13 +128,11 @@ def _dates(text: pl.Series, formats: tuple[str, ...]) -> pl.Series:
     return text.replace_strict(distinct, days, return_dtype=pl.Date)
 
 
-def _localised(sheet: Sheet, column: str, moments: pl.Series, zone: tzinfo | None) -> pl.Series:
+def _offsets(sheet: Sheet, column: str, local: Ints, zone: tzinfo | None) -> Ints:
+    """In seconds, for local times in microseconds."""
     if zone is None:
         raise sheet.error(0, column, "the constraints have different time zones, so times need an offset")
+    before, after = utc_offsets(local // 1_000_000, zone)
+    _refuse(sheet, column, pl.Series(before < after), f"does not exist in {zone}: the clocks went forward")
     # When clocks go back, a time that is earlier than one above it is in the second of the twin hours.
-    twin = (moments < moments.cum_max()).replace_strict({True: "latest", False: "earliest"})
-    placed = pl.select(
-        pl.lit(moments).dt.replace_time_zone(str(zone), ambiguous=pl.lit(twin), non_existent="null")
-    )
-    _refuse(sheet, column, placed.to_series().is_null(), f"does not exist in {zone}: the clocks went forward")
-    return placed.to_series()
+    return np.where(local < np.maximum.accumulate(local), after, before)
