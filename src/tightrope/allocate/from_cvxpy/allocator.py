@@ -1,11 +1,11 @@
 """The Allocator that `Allocator.from_cvxpy` returns."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
-import cvxpy as cp
 import numpy as np
+from numpy.typing import NDArray
 
 from tightrope.allocate.allocator import Allocator
 from tightrope.allocate.callables import bend_along, nudge_inwards
@@ -13,7 +13,7 @@ from tightrope.allocate.engine import Engine
 from tightrope.allocate.from_cvxpy.functions import CvxpyFunctions, Steps
 from tightrope.allocate.from_cvxpy.program import Program
 from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.policies import new_policy, vqb
 from tightrope.compiled.arrays import Floats
 from tightrope.errors import InputError
 from tightrope.problem import Box, Problem, checks
@@ -27,7 +27,7 @@ class CvxpyAllocator(Allocator):
         keys = checks.table("from_cvxpy", keys, ("known", "horizon", "policy"))
         self._program = parts = Program(program, over_time)
         if keys.get("known") != "before":
-            for parameter in cp.Problem(cp.Minimize(0), parts.domain).parameters():
+            for parameter in parts.domain_parameters:
                 raise InputError(
                     f"parameter {parameter.name()!r} is in a constraint that must hold in every round, but comes "
                     'after the decision: name that constraint in over_time, or set known="before"'
@@ -52,10 +52,24 @@ class CvxpyAllocator(Allocator):
         model.forecastable, model.usage_varies = False, True
         # The centre of the box need not lie in the domain.
         model.domain.centre[:] = np.clip(self._steps.project(model.domain.centre), lower, upper)
-        self._open(Engine(model, new_policy(model)))
+        self._typical_centre = model.domain.centre.copy()
+        self._values: list[Any] | None = None
+        """The parameters in the last round that ended."""
+        policy = new_policy(model)
+        if (
+            "start" in problem.policy.settings
+            and not parts.domain_parameters
+            and not parts.allows(policy.planned)
+        ):
+            raise InputError("policy.start breaks a constraint that must hold in every round")
+        self._open(Engine(model, policy))
 
     def _read(self, row: Mapping[str, Any]) -> None:
-        self._steps.take(self._program.checked_values(row))
+        values = self._program.checked_values(row)
+        if self._program.domain_parameters:
+            self._follow_domain(values)
+        self._steps.take(values)
+        self._values = values
         if self._known_before:
             self._steps.at(self._model.domain.centre)
         else:
@@ -67,10 +81,42 @@ class CvxpyAllocator(Allocator):
         allowances = {f"{name} ": np.squeeze(limit.allowance.value).tolist() for name, limit in limits}
         self._model.outcome_row.read(allowances, self._cells)
 
+    def _follow_domain(self, values: list[Any]) -> None:
+        """Bring the centre, and a plan that was made before this row, into this row's domain."""
+        steps, program, state = self._steps, self._program, self._engine.state
+        steps.take(values)
+        self._model.domain.centre[:] = self._typical_centre
+        try:
+            steps.at(self._typical_centre)
+        except InputError:
+            self._model.domain.centre[:] = steps.project(self._typical_centre)
+        if not isinstance(state.policy, vqb.Vqb):
+            return
+        if self._values is None:
+            state.policy.planned[:] = steps.project(state.policy.planned)
+            return
+        # Projecting the plan would confine each round to the last one's domain as well as its own.
+        moving = {parameter.id for parameter in program.domain_parameters}
+        pairs = zip(program.parameters, values, self._values, strict=True)
+        mixed = [new if parameter.id in moving else old for parameter, new, old in pairs]
+        if not all(map(np.array_equal, mixed, self._values)):
+            steps.take(mixed)
+            vqb.plan_again(state.policy, state.current)
+
     def _play(self, row: Mapping[str, Any] | None, time: float | None, caller: str) -> None:
-        # As in compiled code, a scale of 0 gives infinity, which the policies expect.
-        with np.errstate(all="ignore"):
-            super()._play({} if row is None else row, time, caller)
+        # A solver can fail after the ledger has booked the round.
+        earlier, values = [(array, array.copy()) for array in _arrays(self._engine.state)], self._values
+        try:
+            # As in compiled code, a scale of 0 gives infinity, which the policies expect.
+            with np.errstate(all="ignore"):
+                super()._play({} if row is None else row, time, caller)
+        except BaseException:
+            for array, content in earlier:
+                array[...] = content
+            self._values = values
+            if values is not None:
+                self._steps.take(values)
+            raise
 
     def _decision(self, id: str, prices: Floats | None) -> Decision:
         decision, split = super()._decision(id, prices if self._engine.rounds else None), self._program.split
@@ -85,3 +131,12 @@ class CvxpyAllocator(Allocator):
 
     def save(self, path: object) -> NoReturn:
         raise InputError("an allocator from CVXPY cannot be saved, because a saved policy holds no code")
+
+
+def _arrays(state: Any) -> Iterator[NDArray[Any]]:
+    """Scratch space too, since `plan_again` and an explanation read what the last round left there."""
+    for part in state:
+        if hasattr(part, "_fields"):
+            yield from _arrays(part)
+        elif isinstance(part, np.ndarray) and part.flags.writeable:
+            yield part

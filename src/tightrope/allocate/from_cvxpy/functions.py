@@ -1,17 +1,16 @@
 """The operations of a round, answered by CVXPY."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import cvxpy as cp
 import numpy as np
 
 from tightrope.allocate import operations
-from tightrope.allocate.from_cvxpy.program import Program
+from tightrope.allocate.from_cvxpy.program import SOLVED, Program, attempts
 from tightrope.allocate.functions import AffineLimits
 from tightrope.compiled.arrays import Floats
 from tightrope.compiled.binding import Bound
-from tightrope.errors import InputError
+from tightrope.errors import DivergedError, InputError
 
 
 class Steps:
@@ -21,6 +20,7 @@ class Steps:
         self.program, limits, size = program, program.limits.values(), program.point.size
         self._usage = cp.hstack([limit.usage for limit in limits]) if limits else None
         self._evaluated: tuple[bytes, Floats, Floats, Floats] | None = None
+        self._usage_at: tuple[bytes, Floats] | None = None
         # A price times an expression with parameters would be compiled anew each round; times a bound, not.
         count = sum(limit.usage.size for limit in limits)
         bounds, self._prices = cp.Variable(count + 1), cp.Parameter(count + 1)
@@ -41,7 +41,7 @@ class Steps:
     def take(self, values: list[Any]) -> None:
         for parameter, value in zip(self.program.parameters, values, strict=True):
             parameter.value = value
-        self._evaluated = None
+        self._evaluated = self._usage_at = None
 
     def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
         """Each usage and lastly the cost; the usages' gradients; the cost's."""
@@ -57,41 +57,58 @@ class Steps:
             self._evaluated = (point.tobytes(), values, jacobian, gradient)
         return self._evaluated[1:]
 
-    def _solve(self, problem: Any, prices: Floats | None = None) -> Floats | None:
-        if prices is not None:
-            # At a price of 0 a curved limit's bound would be free to run off.
-            least = np.where(self._curved, 1e-10 * (np.abs(prices).max(initial=0.0) or 1.0), -np.inf)
-            self._prices.value = np.maximum(np.append(prices, 0.0), least)
-        for solver in (cp.CLARABEL, cp.SCS):
-            with warnings.catch_warnings(action="ignore"):
-                try:
-                    problem.solve(solver)
-                except cp.SolverError:
-                    continue
-            if problem.status in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
-                return np.array(self.program.point.value, float)
-        return None
+    def usage_at(self, point: Floats) -> Floats:
+        """Unlike `at`, this asks nothing of the cost, or of gradients."""
+        if self._usage_at is None or self._usage_at[0] != point.tobytes():
+            self.program.move_to(point)
+            with np.errstate(all="ignore"):
+                usage = np.array([] if self._usage is None else self._usage.value, float)
+            if not np.isfinite(usage).all():
+                raise InputError("a limit is not finite at this allocation")
+            self._usage_at = (point.tobytes(), usage)
+        return self._usage_at[1]
+
+    def _solve(self, problem: Any) -> Floats:
+        """A solution that lies in the domain. There is no other outcome but an error."""
+        statuses = []
+        for status in attempts(problem):
+            if status in SOLVED and np.isfinite(found := np.array(self.program.point.value, float)).all():
+                # A projection is as well scaled as the domain itself, so nothing could come closer.
+                exact = problem is self._projection and status == cp.OPTIMAL and not statuses
+                if exact or self.program.allows(found):
+                    return found
+                if problem is not self._projection:
+                    return self.project(found)
+            statuses.append("not solved accurately" if status in SOLVED else status)
+        raise InputError(f"CVXPY found no allocation for this row: the problem is {statuses[0]}")
+
+    def _set_prices(self, prices: Floats) -> None:
+        # At a price of 0 a curved limit's bound would be free to run off.
+        least = np.where(self._curved, 1e-10 * (np.abs(prices).max(initial=0.0) or 1.0), -np.inf)
+        self._prices.value = _finite(np.maximum(np.append(prices, 0.0), least))
 
     def step(self, origin: Floats, slope: Floats, prices: Floats, steps: Floats) -> Floats:
-        """The ledger has booked the round by now, so a step that no solver can take is not taken."""
-        root_weights = np.sqrt(0.5 / np.maximum(steps, 1e-12 * steps.max() + 1e-300))
-        self._slope.value, self._root_weights.value, self._anchor.value = (
-            slope,
-            root_weights,
-            root_weights * origin,
-        )
-        found = self._solve(self._step, prices)
-        return origin if found is None else found
+        root_weights = _finite(np.sqrt(0.5 / np.maximum(steps, 1e-12 * steps.max() + 1e-300)))
+        self._slope.value, self._root_weights.value = slope, root_weights
+        self._anchor.value = root_weights * origin
+        self._set_prices(prices)
+        return self._solve(self._step)
 
     def minimise(self, prices: Floats) -> Floats:
-        if (found := self._solve(self._whole, prices)) is None:
-            raise InputError(f"CVXPY found no allocation for this row: the problem is {self._whole.status}")
-        return found
+        self._set_prices(prices)
+        return self._solve(self._whole)
 
     def project(self, point: Floats) -> Floats:
+        if self.program.allows(point):
+            return point
         self._anchor.value = point
-        found = self._solve(self._projection)
-        return point if found is None else found
+        return self._solve(self._projection)
+
+
+def _finite(numbers: Floats) -> Floats:
+    if not np.isfinite(numbers).all():
+        raise DivergedError("with this row the policy's prices or step would not be finite")
+    return numbers
 
 
 class CvxpyFunctions(NamedTuple):
@@ -121,7 +138,7 @@ def _cost_curvature(functions: CvxpyFunctions, point: Floats, curvature: Floats)
 
 @operations.usage_of.register(CvxpyFunctions)
 def _usage_of(functions: CvxpyFunctions, k: int, point: Floats) -> float:
-    return float(functions.steps.at(point)[0][k])
+    return float(functions.steps.usage_at(point)[k])
 
 
 @operations.tangents_at.register(CvxpyFunctions)
@@ -139,7 +156,10 @@ def _step(
     steps: Floats,
     out: Floats,
 ) -> None:
-    out[:] = np.clip(functions.steps.step(origin, slope, prices, steps), domain.lower, domain.upper)
+    out[:] = functions.steps.step(origin, slope, prices, steps)
+    # A domain that moves may lie outside the box around the typical one.
+    if not functions.steps.program.domain_parameters:
+        np.clip(out, domain.lower, domain.upper, out=out)
 
 
 @operations.minimise.register(CvxpyFunctions)

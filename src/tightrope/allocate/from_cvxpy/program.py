@@ -1,6 +1,7 @@
 """A user's CVXPY problem, taken apart into a cost, limits that hold over time, and a domain."""
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import cvxpy as cp
@@ -12,6 +13,11 @@ from tightrope.problem import AtLeast, AtMost, Constraint, Exactly, checks
 
 MOST_VARIABLES = 2_000
 """The domain's extent takes two solves per variable."""
+SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+_INFEASIBLE = (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE)
+_UNBOUNDED = (cp.UNBOUNDED, cp.UNBOUNDED_INACCURATE)
+_SETTLED = (*SOLVED, *_INFEASIBLE, *_UNBOUNDED)
+_ROUNDING = 1e-7
 
 
 class Limit(NamedTuple):
@@ -49,6 +55,9 @@ class Program:
                 raise InputError(f"two {noun} have the same name; give each its own")
         self.point = cp.hstack([flat(variable) for variable in self.variables])
         checks.at_most_so_many("the list of variables", self.point.size, MOST_VARIABLES)
+        # A variable's own bounds may be parameters too.
+        self.domain_parameters = cp.Problem(cp.Minimize(cp.sum(self.point)), self.domain).parameters()
+        self._rules = [*self.domain, *(rule for variable in self.variables for rule in variable.domain)]
 
     def split(self, point: Floats) -> dict[str, Any]:
         """A flat point as each variable's value, by name."""
@@ -61,6 +70,14 @@ class Program:
     def move_to(self, point: Floats) -> None:
         for variable, value in zip(self.variables, self.split(point).values(), strict=True):
             variable.save_value(np.asarray(value))
+
+    def allows(self, point: Floats) -> bool:
+        """Is the point in the domain, up to a solver's rounding?"""
+        if not np.isfinite(point).all():
+            return False
+        self.move_to(point)
+        with np.errstate(all="ignore"):
+            return all(map(_holds, self._rules))
 
     def jacobian(self, expression: Any) -> Floats:
         """At the point last moved to: a line per entry of the expression."""
@@ -83,7 +100,7 @@ class Program:
             if name not in row:
                 raise InputError(f"the row has no parameter {name!r}; {hint(name, map(str, row))}")
             try:
-                values.append(np.asarray(row[name], float))
+                values.append(np.array(row[name], float))
                 if not np.isfinite(values[-1]).all():
                     raise ValueError("it must be finite")
                 parameter._validate_value(values[-1])
@@ -93,7 +110,7 @@ class Program:
 
     def extent(self) -> tuple[Floats, Floats]:
         """The smallest box around the domain, which tells the policy the variables' scales."""
-        for parameter in cp.Problem(cp.Minimize(0), self.domain).parameters():
+        for parameter in self.domain_parameters:
             if parameter.value is None:
                 raise InputError(
                     f"parameter {parameter.name()!r} bounds the variables, so give it a typical value"
@@ -104,16 +121,42 @@ class Program:
         ends = np.zeros((2, len(owners)))
         for side, i in np.ndindex(ends.shape):
             direction.value = (1 - 2 * side) * (np.arange(len(owners)) == i)
-            probe.solve(cp.CLARABEL)
-            if probe.status in (cp.INFEASIBLE, cp.INFEASIBLE_INACCURATE):
+            status = next((each for each in attempts(probe) if each in _SETTLED), cp.SOLVER_ERROR)
+            if status in _INFEASIBLE:
                 raise InputError("no allocation meets the constraints that must hold in every round")
-            if probe.status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
+            if status in _UNBOUNDED:
                 raise InputError(
                     f"variable {owners[i]!r} has no {'upper' if side else 'lower'} bound that holds in every "
                     "round; add a realistic one"
                 )
+            if status not in SOLVED:
+                raise InputError(
+                    f"no solver could find the bounds of variable {owners[i]!r}; try other units"
+                )
             ends[side, i] = (1 - 2 * side) * probe.value
         return ends.min(axis=0), ends.max(axis=0)
+
+
+def attempts(problem: Any) -> Iterator[str]:
+    """The status that each solver ends with, for as long as the caller asks for another."""
+    for solver in (cp.CLARABEL, cp.SCS):
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                problem.solve(solver)
+                status = problem.status
+            except (cp.SolverError, ValueError):  # The latter is for numbers that have overflowed.
+                status = cp.SOLVER_ERROR
+        yield status
+
+
+def _holds(rule: Any) -> bool:
+    sides = [np.abs(side.value) for side in rule.args]
+    if not all(np.isfinite(side).all() for side in sides):
+        return False
+    # Entry by entry where that has a meaning, so that a large bound does not loosen a small one beside it.
+    by_entry = isinstance(rule, cp.constraints.Inequality | cp.constraints.Equality)
+    size = np.maximum(*sides) if by_entry else max(map(np.max, sides))
+    return bool(np.all(np.abs(rule.residual) <= _ROUNDING * np.maximum(size, 1.0)))
 
 
 def _check_convex(problem: Any) -> None:

@@ -14,7 +14,8 @@ With horizon T, diameter R, Lipschitz constant beta, and P_t the path length of 
     3          sqrt(T)               sqrt(T)
 
 Without a horizon, or past it, the algorithm starts afresh from where it stands in epochs that double. An
-exact target is two inequalities. The row is used only after the decision, even if it is known before.
+exact target is two inequalities. The row is used only after the decision, even if it is known before; but
+where a row states the domain, as through CVXPY, x_{t+1} is sought in the domain of round t + 1.
 """
 
 import math
@@ -178,6 +179,20 @@ def _enqueue(queues: Floats, k: int, side: int, arrival: float) -> float:
     return float(queues[k, side] + arrival)
 
 
+@inlined
+def _plan(policy: Vqb, current: Round, gamma: float) -> None:
+    functions, origin = current.functions, current.allocation
+    step(functions, current.domain, origin, policy.slope, policy.prices, policy.steps, policy.planned)
+    for k in range(len(policy.prices)):
+        policy.arrivals[k] = gamma * excess_at(functions, k, policy.planned)
+
+
+def plan_again(policy: Vqb, current: Round) -> None:
+    """Take the last round's step once more, into a domain that has moved since. An epoch's first e is 0."""
+    epoch = policy.epoch[0]
+    _plan(policy, current, _gamma(policy, epoch) if epoch.rounds else 0.0)
+
+
 @choose.register(Vqb)
 def _choose(policy: Vqb, current: Round) -> None:
     copy(policy.planned, current.allocation)
@@ -200,17 +215,7 @@ def _update(policy: Vqb, current: Round) -> None:
     cost_gradient(functions, current.allocation, policy.slope)
     for i in range(len(policy.steps)):
         policy.steps[i] = length
-    step(
-        functions,
-        current.domain,
-        current.allocation,
-        policy.slope,
-        policy.prices,
-        policy.steps,
-        policy.planned,
-    )
-    for k in range(len(policy.prices)):
-        policy.arrivals[k] = gamma * excess_at(functions, k, policy.planned)
+    _plan(policy, current, gamma)
 
     if epoch.rounds == epoch.length:
         epoch.length, epoch.rounds, epoch.path_length, epoch.has_optimum = 2 * epoch.length, 0, 0.0, False
