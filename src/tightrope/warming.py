@@ -10,6 +10,7 @@ import numpy as np
 
 from tightrope.backtesting.tables import Table, read_table
 from tightrope.backtesting.tables.actions import NO_ACTION, read_actions
+from tightrope.backtesting.tables.sheet import require_room_for
 from tightrope.compiled.arrays import Floats, Ints
 from tightrope.compiled.kernels import Entry
 from tightrope.dispatch import Dispatcher, feedback, policy, step
@@ -81,6 +82,8 @@ def warm_start(
             for column in names:
                 row.add(column, "number", key, optional=True)
         table = read_table(data, row, problem.replace(data=_how_to_read(problem, data)))
+        # Each row gets its action, weight and place in the order, and two copies of its outcomes.
+        require_room_for(table.name, table.height, 8 * (3 + 2 * len(outcome_columns)), "as a warm start")
         cells = {
             (field.column, field.kind): table.cells[:, field.start]
             for field in row.with_lengths(table.lengths).fields

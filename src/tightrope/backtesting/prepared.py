@@ -12,6 +12,7 @@ from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule
 from tightrope.backtesting.tables import Table
 from tightrope.backtesting.tables.long import LongTable
+from tightrope.memory import require_memory
 from tightrope.problem import Problem
 from tightrope.problem.rows import RowFormat
 
@@ -48,6 +49,22 @@ class Replay(ABC):
         """
 
     @abstractmethod
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        """About how many bytes a run takes at its peak, beside a table of `rows` rows. It errs on the low side."""
+
+    def require_room(self, problem: Problem, yardsticks: bool, most_rows: int | None) -> None:
+        """Refuse a run that cannot fit the machine, before any of it is played."""
+        rows, drawn = self.table.height, problem.data.rounds
+        rounds = min(drawn or rows, most_rows or drawn or rows)
+        items = f"{len(problem._items):,} {'actions' if problem.kind == 'dispatch' else 'variables'}"
+        require_memory(
+            self.memory_needed(rounds, rows, yardsticks),
+            f"a backtest of {rounds:,} rounds{' (data.rounds)' if drawn else ''} on the {rows:,} rows of "
+            f"{self.table.name}, with {items} and {len(problem.constraints):,} constraints,",
+            f"{'lower data.rounds, or ' if drawn else ''}use fewer rows or {items.split()[1]}",
+        )
+
+    @abstractmethod
     def simple_rules(self, result: Result) -> dict[str, Rule]:
         """What some simple rules would have done in the rounds of `result`, by their names in words."""
 
@@ -60,5 +77,5 @@ class Replay(ABC):
         if isinstance(self.table, Table):
             return self
         short = copy(self)
-        short.table = self.table.held(np.unique(round_order(self.problem, self.table.height)[:most_rows]))
+        short.table = self.table.held(np.unique(round_order(self.problem, self.table.height, most_rows)))
         return short

@@ -11,15 +11,20 @@ _ROW_STREAM = 1
 _WELL_COVERED = 0.9
 
 
-def round_order(problem: Problem, row_count: int) -> Ints:
-    """The rows in their own order, shuffled (`data.shuffle`), or drawn with replacement (`data.rounds`)."""
+def round_order(problem: Problem, row_count: int, most: int | None = None) -> Ints:
+    """The rows in their own order, shuffled (`data.shuffle`), or drawn with replacement (`data.rounds`).
+
+    With `most`, only the first so many.
+    """
     random = np.random.default_rng([problem.seed, _ROW_STREAM])
     if problem.data.rounds is not None:
-        return random.integers(row_count, size=problem.data.rounds, dtype=np.int64)
+        return random.integers(
+            row_count, size=min(problem.data.rounds, most or problem.data.rounds), dtype=np.int64
+        )
     order = np.arange(row_count, dtype=np.int64)
     if problem.data.shuffle:
         random.shuffle(order)
-    return order
+    return order[:most]
 
 
 def part_periods(problem: Problem, times: Floats | None) -> list[str]:

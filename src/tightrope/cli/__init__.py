@@ -35,3 +35,10 @@ def main() -> None:
     except InputError as error:
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
+    except MemoryError as error:
+        detail = f" ({printable(str(error))})" if str(error) else ""
+        print(
+            f"error: out of memory{detail}; use fewer rounds, rows or columns, or more memory",
+            file=sys.stderr,
+        )
+        sys.exit(2)

@@ -31,6 +31,15 @@ class World(NamedTuple):
     optimum: float | None = None
 
 
+class Need(NamedTuple):
+    """In bytes."""
+
+    run: int
+    """For one run in this process."""
+    table: int
+    """What another process needs on top of that."""
+
+
 class Subject(ABC):
     name: str
     story: str | None = None
@@ -43,6 +52,9 @@ class Subject(ABC):
 
     @abstractmethod
     def world(self, seed: int, horizon: int) -> World: ...
+
+    @abstractmethod
+    def memory_needed(self, horizon: int, yardsticks: bool) -> Need: ...
 
     def checked_horizon(self, stated: object) -> int:
         return checks.whole("each horizon", stated, least=1, most=self.longest)
@@ -63,6 +75,13 @@ class Simulated(Subject):
             replay = prepare(problem.replace(policy=None), scenario.table)
             self._latest[seed, horizon] = World(replay, problem, horizon, scenario.optimum)
         return self._latest[seed, horizon]
+
+    def memory_needed(self, horizon: int, yardsticks: bool) -> Need:
+        """Judged from the world that was made last, which may be a shorter one."""
+        (world,) = self._latest.values()
+        a_row = 2 * 8 * world.replay.table.width  # As columns, and as cells.
+        run = world.replay.memory_needed(horizon, horizon, yardsticks)
+        return Need(run + a_row * (horizon - world.rows), a_row * world.rows)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker makes its own tables."""
@@ -104,6 +123,12 @@ class Recorded(Subject):
             replay.table = replace(table, cells=table.cells[rows])
             data["shuffle"] = False
         return World(replay, problem.replace(horizon=horizon, data=data), horizon)
+
+    def memory_needed(self, horizon: int, yardsticks: bool) -> Need:
+        table = self.replay.table
+        # A worker holds the columns and the cells, and the message in which they came.
+        sent = 4 * table.cells.nbytes if isinstance(table, Table) else 0
+        return Need(self.replay.memory_needed(horizon, table.height, yardsticks), sent)
 
 
 def digest_of(table: Table | LongTable) -> str:

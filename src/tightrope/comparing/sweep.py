@@ -15,8 +15,10 @@ from tightrope.comparing.outcomes import Outcome
 from tightrope.comparing.pools import Pool, Processes, ThisProcess
 from tightrope.comparing.subjects import Subject
 from tightrope.errors import needing_extra
+from tightrope.memory import available_memory, require_memory
 
 _log = logging.getLogger("tightrope.compare")
+_BYTES_A_WORKER = 200_000_000
 
 
 class Task(NamedTuple):
@@ -38,12 +40,30 @@ def sweep(
     missing = {number: task for number, task in enumerate(tasks) if number not in outcomes}
     progress(len(outcomes), len(tasks))
     if missing:
+        if scheduler is None:
+            workers = _workers_that_fit(subject, [task.cell for task in missing.values()], workers)
         with closing(_pool(subject, workers, scheduler)) as pool:
             for number, outcome in _run(pool, missing):
                 kept.put(tasks[number].identity, outcome)
                 outcomes[number] = outcome
                 progress(len(outcomes), len(tasks))
     return [outcomes[number] for number in range(len(tasks))]
+
+
+def _workers_that_fit(subject: Subject, cells: list[Cell], workers: int | None) -> int | None:
+    """Fewer than were asked for, if they would not fit in memory together. The results are the same."""
+    horizon = max(cell.horizon for cell in cells)
+    need = subject.memory_needed(horizon, any(cell.yardsticks for cell in cells))
+    require_memory(
+        need.run,
+        f"each run of {horizon:,} rounds on {subject.name}",
+        "use a shorter horizon or data.rounds, or a smaller problem",
+    )
+    fitting = max(1, available_memory() // (need.run + need.table + _BYTES_A_WORKER))
+    if fitting >= min(workers or loky.cpu_count(), len(cells)):
+        return workers
+    _log.info("There is memory for %d of the workers, so no more are used.", fitting)
+    return fitting
 
 
 def _pool(subject: Subject, workers: int | None, scheduler: str | None) -> Pool:

@@ -5,6 +5,7 @@ from pathlib import Path
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.reruns import rerun
 from tightrope.backtesting.result import Interval, Result
+from tightrope.memory import require_memory
 from tightrope.problem.dispatch import context_columns
 from tightrope.report import page, verdict
 from tightrope.report.frontier import frontier_section
@@ -15,6 +16,7 @@ from tightrope.report.shares import MOST_COLUMNS, shares_section
 from tightrope.report.wording import figure, percent
 
 _MOST_ESTIMATES = 12
+_BYTES_A_CATEGORY = 16
 
 
 def write_report(
@@ -23,6 +25,11 @@ def write_report(
     """`result` is the run of `replay.problem`, which is called `name`. `progress` counts the extra runs."""
     problem, reruns = replay.problem, rerun(replay, result, progress)
     columns = context_columns(problem, "category")[:MOST_COLUMNS] if problem.kind == "dispatch" else []
+    require_memory(
+        _BYTES_A_CATEGORY * len(columns) * result.rounds,
+        f"a report on the categories of {result.rounds:,} rounds",
+        "play fewer rounds, or leave out --report",
+    )
     categories = {column: replay.table.values_of(column, result.decisions["row"]) for column in columns}
     title = f"Backtest of {name}"
     parts = [

@@ -7,6 +7,7 @@ import polars as pl
 from tightrope.state.files import written_whole
 
 SUFFIXES = (".csv", ".parquet")
+_ROWS_AT_ONCE = 1_000_000
 _FORMULA = r"[=+\-@\uff1d\uff0b\uff0d\uff20]"
 """What a formula starts with, in ordinary or full width."""
 
@@ -16,11 +17,14 @@ def write_decisions(decisions: pl.DataFrame, path: Path) -> None:
         if path.suffix.lower() == ".parquet":
             decisions.write_parquet(file)
             return
-        decisions = decisions.with_columns(
-            _inert(column) for column in decisions if column.dtype in (pl.String, pl.Enum, pl.Categorical)
-        )
-        decisions.columns = _inert(pl.Series(decisions.columns)).to_list()
-        decisions.write_csv(file)
+        header = _inert(pl.Series(decisions.columns)).to_list()
+        for start in range(0, max(decisions.height, 1), _ROWS_AT_ONCE):
+            part = decisions.slice(start, _ROWS_AT_ONCE)
+            part = part.with_columns(
+                _inert(column) for column in part if column.dtype in (pl.String, pl.Enum, pl.Categorical)
+            )
+            part.columns = header
+            part.write_csv(file, include_header=not start)
 
 
 def _inert(names: pl.Series) -> pl.Series:

@@ -70,7 +70,7 @@ class Steps:
 
     def _solve(self, problem: Any) -> Floats:
         """A solution that lies in the domain. There is no other outcome but an error."""
-        statuses = []
+        statuses = list[str]()
         for status in attempts(problem):
             if status in SOLVED and np.isfinite(found := np.array(self.program.point.value, float)).all():
                 # A projection is as well scaled as the domain itself, so nothing could come closer.

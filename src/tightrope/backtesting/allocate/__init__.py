@@ -29,7 +29,6 @@ from tightrope.errors import InputError
 from tightrope.problem import Problem
 from tightrope.problem.rows import RowFormat
 
-MOST_DECISION_CELLS = 250_000_000
 _NUMBERS_PER_CHUNK = 200_000
 _GAP_WORTH_A_NOTE = 1e-5
 _TOO_SLOW = "they would take too long at this size"
@@ -57,14 +56,10 @@ class AllocateReplay(Replay):
         most_rows: int | None = None,
     ) -> Result:
         model, table, notes = Model(problem), self.table, list(self.notes)
+        self.require_room(problem, yardsticks, most_rows)
         whole_run = round_order(problem, len(table.cells))
         order = whole_run[:most_rows]
         rounds = len(order)
-        if rounds * model.variable_count > MOST_DECISION_CELLS:
-            raise InputError(
-                f"{rounds:,} rounds of {model.variable_count:,} variables are too many to keep: a backtest "
-                f"holds at most {MOST_DECISION_CELLS:,} allocated numbers"
-            )
         tuned = model
         if settings := settings_from_table(model, table.cells, whole_run):
             tuned = Model(problem.replace(policy=problem.policy.to_keys() | settings))
@@ -101,6 +96,9 @@ class AllocateReplay(Replay):
             measures=measures(engine, resolving, best.cost, table.cells, order),
         )
 
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        return 8 * rounds * (1 + len(self.problem._items))
+
     def simple_rules(self, result: Result) -> dict[str, Rule]:
         """The policy's mean allocation in every round, where sums over the rows are enough to score it."""
         model = Model(self.problem)
@@ -122,15 +120,18 @@ def _play(
     engine: Engine, resolving: Engine | None, table: Table, order: Ints, progress: Progress
 ) -> tuple[Floats, Trace]:
     model, rounds = engine.model, len(order)
-    allocations = np.empty((rounds, model.variable_count))
+    # By column, as a frame keeps them, so that the decisions need no second copy.
+    allocations = np.empty((rounds, model.variable_count), order="F")
     recorder, costs = Recorder(rounds, model.account_count, model.variable_count), []
     chunk = min(recorder.stride, max(1, _NUMBERS_PER_CHUNK // model.functions.bound.values.size))
     for start in range(0, rounds, chunk):
         part = slice(start, start + chunk)
+        played = np.empty(allocations[part].shape)
         if resolving is not None:
-            resolving.replay(table.cells, order[part], allocations[part], table.times)
+            resolving.replay(table.cells, order[part], played, table.times)
         # The policy goes last, so that its allocations are the ones that stay.
-        engine.replay(table.cells, order[part], allocations[part], table.times, recorder.extremes)
+        engine.replay(table.cells, order[part], played, table.times, recorder.extremes)
+        allocations[part] = played
         if recorder.mark(engine.state.current.ledger, engine.state.policy.prices, part.stop >= rounds):
             optima = resolving.state.policy.optima[0].cost if resolving else 0.0
             costs.append((engine.total_cost, (resolving or engine).total_cost, optima))

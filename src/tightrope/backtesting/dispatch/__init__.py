@@ -19,9 +19,10 @@ from tightrope.backtesting.result import Result
 from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule, rules_for_jobs, sampled_rounds
 from tightrope.backtesting.tables import Played, read_table
-from tightrope.backtesting.tables.long import read_in_batches
+from tightrope.backtesting.tables.long import LongTable, read_in_batches
 from tightrope.backtesting.trace import Recorder
 from tightrope.backtesting.yardsticks import assess
+from tightrope.backtesting.yardsticks.assessment import bytes_a_row
 from tightrope.compiled.arrays import Floats, Ints, column
 from tightrope.compiled.binding import load_all
 from tightrope.dispatch.engine import Engine
@@ -31,6 +32,9 @@ from tightrope.problem.dispatch import can_decline
 from tightrope.problem.rows import RowFormat
 
 _ROWS_PROBED = 2_000
+_BYTES_A_ROUND, _BYTES_TO_REORDER = 36, 12
+_BYTES_A_DECISION = 20
+"""What stays of a round while the yardsticks are worked out."""
 
 
 class DispatchReplay(Replay):
@@ -72,7 +76,8 @@ class DispatchReplay(Replay):
         most_rows: int | None = None,
     ) -> Result:
         table, feedback, notes = self.table, self.feedback, list(self.notes)
-        order = round_order(problem, table.height)[:most_rows]
+        self.require_room(problem, yardsticks or theorem.needs_bounds(problem), most_rows)
+        order = round_order(problem, table.height, most_rows)
         if theorem.needs_bounds(problem):
             problem, note = self._with_bounds(problem, order)
             notes.append(note)
@@ -83,7 +88,7 @@ class DispatchReplay(Replay):
         tape = replay_batches(engine, feedback, table.batches(order), order, table.times, progress, recorder)
         self.learned = engine
         notes += _feedback_notes(engine, tape.rewards)
-        objective = _or_default(engine, tape.rewards)
+        objective = _fill_defaults(engine, tape.rewards)
         objective *= feedback.sign
         counts = np.bincount(tape.options, minlength=len(problem.actions) + 1).tolist()
         result = Result(
@@ -109,6 +114,15 @@ class DispatchReplay(Replay):
         if yardsticks:
             result = self._assessed(result, engine, order)
         return replace(result, decisions=decisions_of_jobs(problem, order, options, probabilities))
+
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        problem, playing = self.problem, _BYTES_A_ROUND
+        if isinstance(self.table, LongTable):
+            rows = min(rows, self.table.most_sampled)
+            playing += _BYTES_TO_REORDER * bool(problem.data.shuffle or problem.data.rounds)
+        on_the_way = 8 * min(problem.data.delay, rounds) * (1 + len(problem.constraints))
+        outcomes = min(rows, rounds) * bytes_a_row(problem) if yardsticks else 0
+        return max(playing * rounds + on_the_way, _BYTES_A_DECISION * rounds + outcomes)
 
     def simple_rules(self, result: Result) -> dict[str, Rule]:
         problem, table = self.problem, self.table
@@ -159,9 +173,11 @@ def decisions_of_jobs(
     return pl.DataFrame({"row": rows, "action": actions, "probability": probabilities})
 
 
-def _or_default(engine: Engine, rewards: Floats) -> Floats:
+def _fill_defaults(engine: Engine, rewards: Floats) -> Floats:
+    """In place, since there may be one for every round."""
     default = engine.state.default_reward
-    return np.where(np.isnan(rewards), 0.0 if math.isnan(default) else default, rewards)
+    np.copyto(rewards, 0.0 if math.isnan(default) else default, where=np.isnan(rewards))
+    return rewards
 
 
 def _outcomes(engine: Engine, feedback: Feedback, cells: Floats, plays: Floats) -> Outcomes:
@@ -173,7 +189,7 @@ def _outcomes(engine: Engine, feedback: Feedback, cells: Floats, plays: Floats) 
         usage = np.where(job.late[:, None] & ~np.isnan(reported), reported, usage)
     return Outcomes(
         plays=plays,
-        rewards=_or_default(engine, feedback.sign * load_all(feedback.objective, cells)[:, 0]),
+        rewards=_fill_defaults(engine, feedback.sign * load_all(feedback.objective, cells)[:, 0]),
         usage=usage,
         offered=load_all(job.available, cells)[:, 0] != 0,
         decline_reward=job.decline_reward if can_decline(engine.problem) else None,

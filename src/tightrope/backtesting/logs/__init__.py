@@ -18,6 +18,7 @@ from tightrope.backtesting.result import Interval, LogEstimates, Result
 from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule, rules_for_jobs, scored
 from tightrope.backtesting.tables import Table, read_table
+from tightrope.backtesting.tables.sheet import require_room_for
 from tightrope.backtesting.trace import Recorder
 from tightrope.backtesting.yardsticks import assess
 from tightrope.compiled.arrays import Floats, Ints, column
@@ -30,6 +31,7 @@ _RESAMPLES, _FEWEST_RESAMPLES = 16, 6
 _ROWS_RESAMPLED = 500_000
 """In all. A log too long for the fewest resamples gets intervals that take rounds as independent."""
 _ACCEPTANCE_STREAM = 2
+_BYTES_A_ROW, _BYTES_AN_OUTCOME = 80, 17
 
 
 class LogReplay(Replay):
@@ -49,6 +51,12 @@ class LogReplay(Replay):
         self.notes = check_leaks(problem)
         self.table = table = read_table(source, row, problem)
         self.lengths = table.lengths
+        require_room_for(
+            table.name,
+            table.height,
+            _BYTES_AN_OUTCOME * len(problem.actions) + _BYTES_A_ROW,
+            f"with {len(problem.actions):,} actions",
+        )
         engine = self.engine(laid_out)
         _, self.feedback = lay_out_feedback(engine)
         self.outcomes = _outcomes(engine, self.feedback, table.cells, np.ones(len(table.cells)))
@@ -91,6 +99,9 @@ class LogReplay(Replay):
         """In the problem's own sign."""
         return self.feedback.sign * estimates.rewards_of(self.outcomes, rounds.rows, rounds.options)
 
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        return _BYTES_A_ROW * rounds
+
     def simple_rules(self, result: Result) -> dict[str, Rule]:
         assert result.log is not None
         objective, usage = [result.log.logged_objective.estimate], list(result.log.logged_usage.values())
@@ -112,6 +123,7 @@ class LogReplay(Replay):
         yardsticks: bool = True,
         most_rows: int | None = None,
     ) -> Result:
+        self.require_room(problem, yardsticks, most_rows)
         problem, notes = self._with_bounds(problem)
         result = _run(self, problem, self.order(problem)[:most_rows], progress, yardsticks)
         return replace(result, notes=notes + result.notes)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tightrope.backtesting.tables.numbers import parse_numbers
-from tightrope.backtesting.tables.sheet import Sheet, first
+from tightrope.backtesting.tables.sheet import Sheet, first, require_room_for
 from tightrope.backtesting.tables.vectors import read_texts, read_vectors
 from tightrope.compiled.arrays import Floats
 from tightrope.errors import shown
@@ -23,6 +23,11 @@ def written_numbers(sheet: Sheet, row: RowFormat) -> list[str]:
 
 
 def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
+    # Any column but one of floats is converted whole before it goes into the cells.
+    converted = sum(
+        field.width == 1 and sheet.columns[field.column].dtype != pl.Float64 for field in row.fields
+    )
+    require_room_for(sheet.name, sheet.height, 8 * (row.width + converted), f"of {row.width:,} numbers each")
     parsed = parse_numbers(sheet, written_numbers(sheet, row), data)
     cells, single = np.empty((sheet.height, row.width)), {}
     for field in row.fields:

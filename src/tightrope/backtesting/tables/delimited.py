@@ -6,6 +6,7 @@ from tightrope.backtesting.tables.layout import HEADER_RECORDS, Header, data_row
 from tightrope.backtesting.tables.records import split_records, unquoted
 from tightrope.backtesting.tables.sheet import (
     MOST_COLUMNS,
+    SAVE_AS_PARQUET,
     Sheet,
     Wanted,
     check_width,
@@ -14,10 +15,13 @@ from tightrope.backtesting.tables.sheet import (
     header_key,
 )
 from tightrope.errors import InputError
+from tightrope.memory import require_memory
 from tightrope.problem.data import Data
 
 _SEPARATORS = (",", ";", "\t", "|")
 _HEADER_CHARACTERS = 2**21
+_COPIES_OF_TEXT, _BYTES_A_CELL = 6, 16
+"""What splitting a file takes at its peak, as measured."""
 _CELLS = pl.col("cells")
 
 
@@ -34,6 +38,9 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data) -> Sheet:
         if data.encoding is None and not next(missing, "").isascii():
             raise InputError(f"{error}. If its letters look wrong here, set data.encoding") from None
         raise
+    count = text.count(separator) + text.count("\n")
+    needed = _COPIES_OF_TEXT * len(text) + _BYTES_A_CELL * count
+    require_memory(needed, f"reading the {count:,} cells of {name}", SAVE_AS_PARQUET)
     records = split_records(text, separator).filter(~pl.col("blank"))
     records, totals = data_rows(records, header, data.totals, unquoted)
     _check_widths(name, records, header, separator)

@@ -8,10 +8,19 @@ from typing import Any
 import polars as pl
 
 from tightrope.backtesting.tables.frames import as_series
-from tightrope.backtesting.tables.sheet import Sheet, Wanted, check_width, find_columns, header_key
+from tightrope.backtesting.tables.sheet import (
+    SAVE_AS_PARQUET,
+    Sheet,
+    Wanted,
+    check_width,
+    find_columns,
+    header_key,
+)
 from tightrope.errors import InputError, shown
+from tightrope.memory import require_memory
 
 MOST_JSON_CELLS = 200_000_000
+_LINES_PROBED, _BYTES_A_VALUE = 1_000, 80
 _SHAPE = 'JSON Lines has one object on each line, such as {"size": 3, "won": true}'
 
 
@@ -30,6 +39,11 @@ def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
             if key in needed and value is not None:
                 found[key][len(lines)] = value
         lines.append(line)
+        if len(lines) == _LINES_PROBED:
+            count, kept = text.count("\n"), sum(map(len, found.values())) / _LINES_PROBED
+            require_memory(
+                int(count * kept * _BYTES_A_VALUE), f"reading the {count:,} lines of {name}", SAVE_AS_PARQUET
+            )
     if not lines:
         raise InputError(f"{name} is empty")
     if len(needed) * len(lines) > MOST_JSON_CELLS:

@@ -13,7 +13,7 @@ from tightrope.backtesting.tables import Batch, Played, Table
 from tightrope.backtesting.tables.cells import read_cells, written_numbers
 from tightrope.backtesting.tables.frames import chosen_columns
 from tightrope.backtesting.tables.reordering import reordered
-from tightrope.backtesting.tables.sheet import Sheet, Wanted
+from tightrope.backtesting.tables.sheet import Sheet, Wanted, require_room_for
 from tightrope.backtesting.tables.sources import is_parquet, reading, with_cells_in_bounds
 from tightrope.backtesting.tables.vectors import fit_vectors
 from tightrope.compiled.arrays import Floats, Ints
@@ -26,6 +26,7 @@ MOST_HELD = 2**24
 BATCH = 2**22
 MOST_SAMPLED = 250_000
 _ROWS_PROBED = 2048
+_COPIES_OF_TIMES = 5
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,10 @@ class LongTable:
     def batch_rows(self) -> int:
         return max(1, BATCH // self.width)
 
+    @property
+    def most_sampled(self) -> int:
+        return min(MOST_SAMPLED, max(1, MOST_HELD // self.width))
+
     def cells_from(self, start: int, rows: Ints | None = None) -> Floats:
         """One batch, or only some of its rows."""
         sheet = self.file.sheet(start, self.batch_rows)
@@ -112,7 +117,7 @@ class LongTable:
 
     def played(self, order: Ints) -> Played:
         # One round from each equal stretch, so that every part of a sorted table has its share.
-        size = min(len(order), MOST_SAMPLED, max(1, MOST_HELD // self.width))
+        size = min(len(order), self.most_sampled)
         edges = np.arange(size + 1) * len(order) // size
         rows = order[np.random.default_rng(0).integers(edges[:-1], edges[1:])]
         note = f"Hindsight and the yardsticks are estimates from a sample of {size:,} of the {len(order):,} rounds."
@@ -141,6 +146,8 @@ def read_in_batches(source: object, row: RowFormat, problem: Problem) -> LongTab
         row = fit_vectors(file.sheet(start, _ROWS_PROBED), row)[1]
     if file.height * row.width <= MOST_HELD:
         return None
+    if problem.data.time is not None:
+        require_room_for(file.name, file.height, _COPIES_OF_TIMES * 8, "with their times")
     timed = file.sheet(0, file.height, [] if problem.data.time is None else [problem.data.time])
     times, notes = tables.times_of(timed, problem)
     table = LongTable(file, row, problem, times, tables.vector_lengths(row), notes)

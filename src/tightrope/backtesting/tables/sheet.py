@@ -8,10 +8,12 @@ from unicodedata import normalize
 import polars as pl
 
 from tightrope.errors import InputError, column_hint, hint, shown
+from tightrope.memory import require_memory
 
 MOST_COLUMNS = 100_000
 LARGEST_FILE = 2**30
 """In bytes, once unpacked, for any format but Parquet."""
+SAVE_AS_PARQUET = "save it as Parquet, or use fewer rows"
 
 Wanted = Mapping[str, str] | None
 """Each column that is needed, and the key of the problem that needs it. None asks for every column."""
@@ -64,6 +66,12 @@ def header_key(name: str) -> str:
 def check_width(name: str, columns: int) -> None:
     if columns > MOST_COLUMNS:
         raise InputError(f"{name} has more than the {MOST_COLUMNS:,} columns supported")
+
+
+def require_room_for(name: str, rows: int, bytes_a_row: int, described: str) -> None:
+    require_memory(
+        rows * bytes_a_row, f"{name}: its {rows:,} rows, {described},", "use fewer rows or columns"
+    )
 
 
 def find_columns(name: str, header: Sequence[str], wanted: Wanted) -> tuple[dict[str, int], tuple[str, ...]]:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import math
 import os
 import re
 import zlib
@@ -9,18 +10,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 import polars as pl
 
 from tightrope.backtesting.tables.delimited import open_delimited
-from tightrope.backtesting.tables.frames import first_line, open_frame, open_lazy
+from tightrope.backtesting.tables.frames import chosen_columns, first_line, open_frame, open_lazy
 from tightrope.backtesting.tables.json_lines import open_json_lines
-from tightrope.backtesting.tables.sheet import LARGEST_FILE, Sheet, Wanted, first
+from tightrope.backtesting.tables.sheet import (
+    LARGEST_FILE,
+    SAVE_AS_PARQUET,
+    Sheet,
+    Wanted,
+    first,
+    require_room_for,
+)
 from tightrope.errors import InputError
+from tightrope.memory import require_memory
 from tightrope.problem.data import Data
 from tightrope.problem.decoding import decoded
 
 LARGEST_CELL = 2**20
+_PIECE = 2**24
 _UNREAD: dict[bytes | tuple[bytes, ...], str] = {
     b"\xd0\xcf\x11\xe0": "an old or password-protected workbook; save it as xlsx, with no password",
     (b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh9", b"7z\xbc\xaf", b"Rar!"): "packed, but not by gzip; unpack it",
@@ -67,13 +78,12 @@ def _open_file(path: Path, wanted: Wanted, data: Data) -> Sheet:
     name = str(path)
     with path.open("rb") as file:
         if is_parquet(file):
-            return open_lazy(name, pl.scan_parquet(file), wanted)
+            return _open_parquet(name, file, wanted)
         _check_size(name, os.fstat(file.fileno()).st_size)
         unpacked = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        content = unpacked.read(LARGEST_FILE + 1)
-    _check_size(name, len(content))
+        content = _read_whole(name, unpacked)
     if content.startswith(b"PAR1"):
-        return open_lazy(name, pl.scan_parquet(io.BytesIO(content)), wanted)
+        return _open_parquet(name, io.BytesIO(content), wanted)
     if content.startswith(b"PK\x03\x04"):
         from tightrope.backtesting.tables.workbooks import open_workbook
 
@@ -89,6 +99,24 @@ def _open_file(path: Path, wanted: Wanted, data: Data) -> Sheet:
     if _opens_as_json(text) or name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return open_json_lines(name, text, wanted)
     return open_delimited(name, text, wanted, data)
+
+
+def _open_parquet(name: str, file: IO[bytes], wanted: Wanted) -> Sheet:
+    """Polars ends the process when it runs out of memory, so the size is checked first."""
+    frame = pl.scan_parquet(file)
+    types = chosen_columns(name, frame, wanted)[0].collect_schema().dtypes()
+    numbers = sum(math.prod(kind.shape) if isinstance(kind, pl.Array) else 1 for kind in types)
+    require_room_for(name, frame.select(pl.len()).collect().item(), 8 * numbers, f"of {len(types):,} columns")
+    return open_lazy(name, frame, wanted)
+
+
+def _read_whole(name: str, file: io.BufferedIOBase) -> bytes:
+    """In pieces, since asking for the largest size at once would reserve that much for any file."""
+    content = io.BytesIO()
+    while content.write(file.read(_PIECE)):
+        _check_size(name, content.tell())
+        require_memory(content.tell(), f"reading {name}", SAVE_AS_PARQUET)
+    return content.getvalue()
 
 
 def _check_size(name: str, size: int) -> None:

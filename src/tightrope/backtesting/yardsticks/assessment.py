@@ -11,6 +11,7 @@ from tightrope.backtesting.yardsticks import plans, ridge
 from tightrope.backtesting.yardsticks.programme import Programme
 from tightrope.backtesting.yardsticks.solving import NEGLIGIBLE, conflict, solve, widest_margin
 from tightrope.compiled.arrays import Floats, Ints
+from tightrope.problem import Problem
 
 MOST_ROWS = 100_000
 MOST_OUTCOMES = 1_000_000
@@ -73,6 +74,12 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
             f"{len(played):,} rows. Hindsight is still an upper bound on them all, but may be a little loose."
         )
     return Assessment(hindsight=hindsight, yardsticks=yardsticks, infeasible=[], notes=notes)
+
+
+def bytes_a_row(problem: Problem) -> int:
+    """The memory that one row's outcomes take, with the copies that `assess` makes of them, as measured."""
+    copies = 20 * len(problem.constraints) if len(problem._accounts) <= MOST_ACCOUNTS else 0
+    return len(problem.actions) * (20 + copies + 8 * len(problem.action_context))
 
 
 def best_total(outcomes: Outcomes) -> float | None:
