@@ -1,6 +1,15 @@
 import inspect
-from datetime import UTC, datetime
+import json
+import logging
+import math
+import signal
+import threading
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
 from decimal import Decimal
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -8,7 +17,9 @@ import pytest
 
 import tightrope as tr
 from benchmarks.service.processes import Process
+from tests.compiled.test_kernels import python
 from tests.service.cases import FOR_THE_RUN, PLANNER, ROW, jobs
+from tightrope.client import attempts, blocking
 
 
 def session(router):
@@ -100,3 +111,207 @@ def test_it_tries_the_next_replica_and_gives_up_in_time(serve):
             assert client.decide(ROW).action in ("small", "large")
         with pytest.raises(tr.ServiceError, match=r"no answer within 0\.1 seconds"):
             tr.Client(dead, "router", timeout=0.1).decide(ROW)
+
+
+def test_columns_that_are_not_read_may_hold_anything(serve, tmp_path):
+    loop = []
+    loop.append(loop)
+    junk = [object(), {"a": {}}, ["a"], [[1], [2, 3]], np.eye(2), {1}, b"\xff", "\ud800", 1j, 10**5000, 2**70]
+    junk += [math.inf, [math.inf], [True], Decimal("sNaN"), date.today(), pl.DataFrame({"a": [1]}), loop]
+    row = MappingProxyType(ROW | {f"junk{k}": each for k, each in enumerate(junk)} | {(1, 2): 3, None: 4})
+    with tr.Client(serve(router=FOR_THE_RUN).url, "router") as client:
+        library = tr.Dispatcher.from_problem(tr.Problem.from_file(tmp_path / "router.toml"))
+        assert client.decide(row, explain=True).explanation == library.decide(row, explain=True).explanation
+        assert len(client.decide_many([row, ROW])) == 2
+
+
+@pytest.mark.parametrize("infinity", [math.inf, np.float32("-inf"), Decimal("Infinity")])
+def test_infinity_is_refused(serve, infinity):
+    arrays = 'kind = "dispatch"\nactions = ["only"]\ncontext = 2'
+    service = serve(router=FOR_THE_RUN, arrays=arrays)
+    with tr.Client(service.url, "router") as client, tr.Client(service.url, "arrays") as by_array:
+        for what, call in [
+            ("column 'words'", lambda: client.decide(ROW | {"words": infinity})),
+            (
+                "row 1 of the batch: column 'words'",
+                lambda: client.decide_many([ROW, ROW | {"words": infinity}]),
+            ),
+            (r"context\[1\]", lambda: by_array.decide([1, infinity])),
+            ("amount", lambda: client.correct("spend", infinity, reason="a slip")),
+            ("allowance", lambda: client.set_limit("spend", infinity)),
+            ("allowance.small", lambda: client.set_limit("spend", {"small": infinity})),
+        ]:
+            with pytest.raises(tr.InputError, match=f"^{what} must be a finite number"):
+                call()
+        with pytest.raises(tr.InputError, match="time"):
+            client.correct("spend", 1, reason="a slip", time=infinity)
+        assert client.rounds == by_array.rounds == 0
+
+
+class Echo(BaseHTTPRequestHandler):
+    """Gives the server's `script` of answers, and then decisions whose action is the row's `echo`."""
+
+    protocol_version, wbufsize = "HTTP/1.1", -1
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        port, key = self.client_address[1], self.headers["Idempotency-Key"]
+        self.server.seen.append(
+            SimpleNamespace(path=self.path, body=body, headers=self.headers, port=port, key=key)
+        )
+        self.server.before_answering()
+        status, headers = self.server.script.pop(0) if self.server.script else (200, {})
+        answer = json.dumps({"id": "1", "action": body.get("row", {}).get("echo"), "probability": 1}).encode()
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": len(answer)}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(answer)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def echo():
+    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
+        server.url, server.seen, server.script = f"http://127.0.0.1:{server.server_port}", [], []
+        server.before_answering = lambda: None
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The client's sleeps, on a clock that only they move."""
+    slept = []
+    clock = SimpleNamespace(sleep=slept.append, monotonic=lambda: sum(slept), time=lambda: 1_772_442_000.0)
+    monkeypatch.setattr(attempts, "time", clock)
+    monkeypatch.setattr(blocking, "clock", clock)
+    return slept
+
+
+@pytest.mark.parametrize(
+    ("header", "wait"),
+    [("7", 7), ("Mon, 02 Mar 2026 09:00:05 GMT", 5), ("86400", 30), ("-1", 0), ("nan", 0), ("soon", 0)],
+)
+def test_it_waits_as_long_as_it_is_asked_to(echo, pauses, header, wait):
+    echo.script = [(503, {"Retry-After": header})]
+    with tr.Client(echo.url, "router", timeout=60) as client:
+        assert client.decide({"echo": "a"}).action == "a"
+    assert pauses == [pytest.approx(wait, abs=0.01)]
+    assert echo.seen[0].key == echo.seen[1].key
+
+
+def test_a_wait_holds_for_one_replica_and_never_outlasts_the_timeout(echo, pauses):
+    echo.script = [(429, {"Retry-After": "20"})] * 2
+    replicas = [f"{echo.url}/one", f"{echo.url}/other/"]
+    with tr.Client(replicas, "router", timeout=10) as client, pytest.raises(tr.ServiceError, match="429"):
+        client.decide({})
+    assert [each.path for each in echo.seen] == [
+        f"/{name}/v1/policies/router/decisions" for name in ("one", "other")
+    ]
+    assert sum(pauses) < 0.01
+
+
+def test_it_takes_no_proxy_and_follows_no_redirect(echo, monkeypatch):
+    for name in ("http_proxy", "all_proxy"):
+        monkeypatch.setenv(name, echo.url)
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    echo.script = [(307, {"Location": f"{echo.url}/elsewhere"})]
+    with tr.Client(echo.url, "router") as client, pytest.raises(tr.ServiceError, match="307"):
+        client.decide({})
+    assert [each.path for each in echo.seen] == ["/v1/policies/router/decisions"]  # A proxy gets whole URLs.
+
+
+def test_a_password_is_sent_but_never_shown(echo, caplog, monkeypatch):
+    monkeypatch.delenv("TIGHTROPE_TOKEN", raising=False)
+    caplog.set_level(logging.DEBUG)
+    password, shown, echo.script = "sesame", [], [(401, {})]
+    with Process() as never_started:
+        for rest in (
+            f"@127.0.0.1:{echo.server_port}",
+            f"@127.0.0.1:{never_started.port}",
+            "/@127.0.0.1",
+            "@",
+        ):
+            try:
+                with tr.Client(f"http://me:{password}{rest}", "router", timeout=1) as client:
+                    shown.append(repr(client))
+                    client.decide({})
+            except (tr.InputError, tr.ServiceError):
+                shown.append(traceback.format_exc())
+    assert sum("Traceback" in each for each in shown) == 4
+    assert password not in caplog.text + "".join(shown)
+    assert echo.seen[0].headers["Authorization"] == "Basic bWU6c2VzYW1l"
+
+
+@pytest.mark.parametrize(
+    ("time", "sent"),
+    [
+        (1_772_442_000, 1_772_442_000),
+        (datetime(2026, 3, 2, 9), "2026-03-02T09:00:00"),
+        (np.datetime64("2026-03-02T09:00", "ns"), "2026-03-02T09:00:00.000000"),
+    ],
+)
+def test_rewind_leaves_the_time_zone_to_the_service(echo, time, sent):
+    with tr.Client(echo.url, "router") as client:
+        client.rewind(time, reason="a wrong clock")
+    assert echo.seen[0].path == "/v1/policies/router/rewind"
+    assert echo.seen[0].body == {"time": sent, "reason": "a wrong clock"}
+
+
+def test_threads_get_their_own_answers(echo):
+    names = [str(number) for number in range(100)]
+    with tr.Client(echo.url, "router") as client, ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda name: client.decide({"echo": name}).action, names)) == names
+    assert len({each.port for each in echo.seen}) <= 4
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs POSIX signals")
+@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"])
+def test_a_forked_child_leaves_its_parents_connection_alone(echo, fork):
+    script = f"""
+import ctypes, os, sys, tightrope as tr
+client = tr.Client(sys.argv[1], "router")
+client.decide({{"echo": "parent"}})
+for _ in range(2):
+    if {fork}() == 0:
+        client.close()
+        print(client.decide({{"echo": "child"}}).action, flush=True)
+        client.close()
+        os._exit(0)
+    os.wait()
+print(client.decide({{"echo": "parent"}}).action, "numba" in sys.modules)
+"""
+    assert python("-c", script, echo.url).stdout.split() == ["child", "child", "parent", "False"]
+    before, *children, after = (each.port for each in echo.seen)
+    assert before == after
+    assert before not in children
+    assert len({each.key for each in echo.seen}) == 4
+
+
+@pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs POSIX signals")
+def test_an_interrupted_call_leaves_no_stale_answer(echo):
+    interrupted = threading.Event()
+
+    def keep_signalling():
+        while not interrupted.wait(0.01):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+
+    def interrupt(*_):
+        if not interrupted.is_set():
+            interrupted.set()
+            raise TimeoutError
+
+    echo.before_answering, previous = keep_signalling, signal.signal(signal.SIGUSR1, interrupt)
+    try:
+        with tr.Client(echo.url, "router") as client:
+            echo.script = [(200, {"Connection": "close"})] * 2
+            with pytest.raises(TimeoutError):
+                client.decide({"echo": "interrupted"})
+            assert [client.decide({"echo": name}).action for name in "abc"] == ["a", "b", "c"]
+    finally:
+        signal.signal(signal.SIGUSR1, previous)

@@ -10,12 +10,10 @@ from tightrope.compiled.binding import Bound, bind, load
 from tightrope.compiled.kernels import inlined
 from tightrope.compiled.symmetric import copy
 from tightrope.problem import Problem
+from tightrope.problem.arguments import CONTEXT_ARRAY as CONTEXT_ARRAY
 from tightrope.problem.dispatch import available_terms, context_columns, hold_terms, per_action, usage_terms
 from tightrope.problem.rows import RowFormat
 from tightrope.problem.text import TEXT_CELLS
-
-CONTEXT_ARRAY = "context"
-"""The column that holds the whole context, when a problem gives `context` as a length."""
 
 
 class Job(NamedTuple):

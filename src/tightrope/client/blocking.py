@@ -1,0 +1,131 @@
+"""The client whose calls wait for their answers."""
+
+import time as clock
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Self
+
+import httpx
+
+from tightrope.client import calls
+from tightrope.client.attempts import Answer, Attempts, Target
+from tightrope.client.calls import Call, Result
+from tightrope.client.connections import Connections
+from tightrope.ledger.calendar import Time
+from tightrope.problem.arguments import Row, Usage
+from tightrope.problem.values import PerItem
+from tightrope.types import AccountStatement, Decision
+
+
+class Client:
+    """One served dispatch policy. It is safe to share between threads, and to inherit through a fork.
+
+    Each write has an idempotency key of its own, and is sent again with it until it is answered, so that it
+    counts once. After `timeout` seconds with no answer, `ServiceError` is raised: the write may have happened.
+
+    Parameters
+    ----------
+    url
+        The service, such as "http://127.0.0.1:8080"; or several replicas, which are tried in turn.
+    policy
+        The policy's name.
+    token
+        By default, `TIGHTROPE_TOKEN` from the environment.
+    timeout
+        The seconds that one call may take, with all its retries.
+    """
+
+    def __init__(
+        self, url: str | Sequence[str], policy: str, *, token: str | None = None, timeout: float = 30.0
+    ) -> None:
+        self._target = Target(url, policy, token, timeout)
+        self._connections = Connections(self._target.uses_tls)
+
+    def __repr__(self) -> str:
+        return f"<tightrope.Client of {self._target.policy!r}>"
+
+    @property
+    def accounts(self) -> dict[str, AccountStatement]:
+        return self._make(calls.status()).constraints
+
+    @property
+    def rounds(self) -> int:
+        return self._make(calls.status()).rounds
+
+    @property
+    def pending(self) -> int:
+        return self._make(calls.status()).pending
+
+    def decide(self, row: Row | None = None, *, explain: bool = False) -> Decision:
+        """Choose an action for one job, and pay or hold its usage."""
+        return self._make(calls.decide(row, explain))
+
+    def decide_many(self, rows: Iterable[Row], *, explain: bool = False) -> list[Decision]:
+        """Decide several jobs in order. If one row is bad, none is decided."""
+        return self._make(calls.decide_many(rows, explain)).decisions
+
+    def learn(
+        self,
+        id: str,
+        reward: float | None = None,
+        *,
+        cost: float | None = None,
+        usage: Usage | None = None,
+        final: bool = True,
+    ) -> None:
+        """Give a decision its feedback. Parts add up until one is `final`."""
+        self._make(calls.learn(id, reward, cost, usage, final))
+
+    def learn_many(
+        self,
+        ids: Sequence[str],
+        reward: Iterable[float | None] | None = None,
+        *,
+        cost: Iterable[float | None] | None = None,
+        usage: Mapping[str, Iterable[float | None]] | None = None,
+        final: bool = True,
+    ) -> None:
+        """Give several decisions their feedback. If one entry is bad, none is taken."""
+        self._make(calls.learn_many(ids, reward, cost, usage, final))
+
+    def cancel(self, id: str) -> None:
+        """Take back a pending decision."""
+        self._make(calls.cancel(id))
+
+    def correct(self, account: str, amount: float, *, reason: str, time: Time | None = None) -> None:
+        """Add `amount` to an account's usage, in the period that has `time`."""
+        self._make(calls.correct(account, amount, reason, time))
+
+    def set_limit(self, name: str, allowance: PerItem) -> None:
+        """Change the allowance of a constraint or an account."""
+        self._make(calls.set_limit(name, allowance))
+
+    def rewind(self, time: Time, *, reason: str) -> None:
+        """Take the policy's clock back to `time`, after a wrong one has moved it ahead."""
+        self._make(calls.rewind(time, reason))
+
+    def close(self) -> None:
+        """Close the idle connections. The client can still be used."""
+        self._connections.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _make(self, call: Call[Result]) -> Result:
+        attempts = Attempts(self._target, call)
+        for pause in attempts:
+            if pause:
+                clock.sleep(pause)
+            try:
+                answer = self._send(attempts.request())
+            except (httpx.RequestError, ConnectionError) as error:
+                attempts.failed(error)
+            else:
+                if (result := attempts.read(answer)) is not None:
+                    return result
+        raise attempts.given_up()
+
+    def _send(self, request: httpx.Request) -> Answer:
+        return self._connections.send(request)

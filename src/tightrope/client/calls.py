@@ -1,0 +1,133 @@
+"""Each call of a client, checked and put as a request to one policy."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, date
+from typing import Any, Generic, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import numpy as np
+
+from tightrope.client.rows import sendable
+from tightrope.errors import InputError
+from tightrope.ledger.calendar import Time, seconds
+from tightrope.problem import arguments, checks
+from tightrope.problem.arguments import Row, Usage
+from tightrope.problem.rows import read_number
+from tightrope.problem.values import PerItem
+from tightrope.service import messages
+from tightrope.types import Decision
+
+Result = TypeVar("Result")
+
+_encode = msgspec.json.Encoder(decimal_format="number").encode
+
+
+class Call(Generic[Result]):
+    """A request, and the type of its answer. `left_out` says why each missing column was not sent."""
+
+    def __init__(
+        self, verb: str, path: str, body: Any, answer: type[Result], left_out: Mapping[str, str] | None = None
+    ) -> None:
+        self.verb, self.path, self.answer, self.left_out = verb, path, answer, left_out or {}
+        try:
+            self.content = b"" if body is None else _encode(body)
+        except (TypeError, UnicodeEncodeError) as error:
+            raise InputError(f"an argument cannot be sent as JSON: {error}") from None
+        if len(self.content) > messages.LARGEST_BODY:
+            raise InputError(f"a request can be at most {messages.LARGEST_BODY // 2**20} MB")
+
+
+class Decisions(msgspec.Struct):
+    decisions: list[Decision]
+
+
+def status() -> Call[messages.Status]:
+    return Call("GET", "", None, messages.Status)
+
+
+def decide(row: Row | None, explain: bool) -> Call[Decision]:
+    left_out: dict[str, str] = {}
+    body = {
+        "row": None if row is None else sendable(row, left_out),
+        "explain": checks.flag("explain", explain),
+    }
+    return Call("POST", "/decisions", body, Decision, left_out)
+
+
+def decide_many(rows: Iterable[Row], explain: bool) -> Call[Decisions]:
+    left_out: dict[str, str] = {}
+    batch = [{} if row is None else sendable(row, left_out) for row in arguments.as_rows(rows)]
+    body = {"rows": batch, "explain": checks.flag("explain", explain)}
+    return Call("POST", "/batch/decisions", body, Decisions, left_out)
+
+
+def learn(id: str, reward: Any, cost: Any, usage: Usage | None, final: bool) -> Call[messages.Done]:
+    body = {**_outcome(reward, cost, usage), "final": checks.flag("final", final)}
+    return Call("POST", f"{_decision(id)}/feedback", body, messages.Done)
+
+
+def learn_many(
+    ids: Sequence[str], reward: Any, cost: Any, usage: Mapping[str, Any] | None, final: bool
+) -> Call[messages.Done]:
+    given = arguments.by_decision(ids, reward, cost, usage)
+    batch = [{"id": str(each.id), **_outcome(each.reward, each.cost, each.usage)} for each in given]
+    body = {"feedback": batch, "final": checks.flag("final", final)}
+    return Call("POST", "/batch/feedback", body, messages.Done)
+
+
+def cancel(id: str) -> Call[messages.Done]:
+    return Call("DELETE", _decision(id), None, messages.Done)
+
+
+def correct(account: str, amount: float, reason: str, time: Time | None) -> Call[messages.Done]:
+    body = {
+        "account": checks.name("account", account),
+        "amount": checks.number("amount", amount),
+        "reason": checks.name("reason", reason),
+        "time": None if time is None else _moment(time),
+    }
+    return Call("POST", "/corrections", body, messages.Done)
+
+
+def set_limit(name: str, allowance: PerItem) -> Call[messages.Done]:
+    body = {"name": checks.name("name", name), "allowance": _allowance("allowance", allowance)}
+    return Call("POST", "/limits", body, messages.Done)
+
+
+def rewind(time: Time, reason: str) -> Call[messages.Done]:
+    body = {"time": _moment(time), "reason": checks.name("reason", reason)}
+    return Call("POST", "/rewind", body, messages.Done)
+
+
+def _decision(id: str) -> str:
+    arguments.parse_id(id)
+    return f"/decisions/{quote(id, safe='')}"
+
+
+def _outcome(reward: Any, cost: Any, usage: Usage | None) -> dict[str, Any]:
+    """JSON would turn a NaN into null, and so into feedback that never came."""
+
+    def number(key: str, value: Any) -> float | None:
+        return None if value is None else read_number(value, key)
+
+    amounts = {
+        name: number(f"usage.{name}", value) for name, value in checks.table("usage", usage or {}).items()
+    }
+    return {"reward": number("reward", reward), "cost": number("cost", cost), "usage": amounts or None}
+
+
+def _allowance(key: str, value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _allowance(f"{key}.{name}", each) for name, each in value.items()}
+    return str(value) if isinstance(value, str) else checks.number(key, value)
+
+
+def _moment(time: Time) -> float | str:
+    """Only a number is sent as one: a time with no offset is for the service to read, in the problem's zone."""
+    number = seconds(time, UTC)
+    if isinstance(time, np.datetime64):
+        return str(time.astype("datetime64[us]"))
+    if isinstance(time, date):
+        return time.isoformat()
+    return str(time) if isinstance(time, str) else number
