@@ -67,9 +67,15 @@ def hint(name: object, known: Iterable[str]) -> str:
     return "choose from " + ", ".join(map(repr, choices[:_NAMES_LISTED])) + more
 
 
+def looks_like_a_number(text: str) -> bool:
+    """As people type one, with separators, a currency or a percent sign."""
+    digits = r"[.,]?\d[\d_,.'\s]*([eE][+-]?\d+)?|inf|infinity|nan"
+    return bool(re.fullmatch(rf"(?i)[+\-$€£¥]{{0,2}}\s?({digits})[%$€£¥]?", text.strip()[:200]))
+
+
 def column_hint(column: str, known: Iterable[str]) -> str:
     """What to say after a column that is not there. The name may never have been meant as one."""
-    if re.fullmatch(r"\s*[+-]?(\d[\d_,]*\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", column):
+    if looks_like_a_number(column):
         return "text is a column's name, so for a number remove the quotes"
     if re.search(r"\{[^{}]*\}", column):
         return "the only placeholder is {action} (or {variable}, in allocate)"

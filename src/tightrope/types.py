@@ -153,3 +153,5 @@ class Correction(Struct, frozen=True):
     reason: str
     time: float | None
     """Seconds since 1970; None if no time had been seen."""
+    rewound_from: float | None = None
+    """Only for a `rewind`, whose account is "" and whose amount is 0: the wrong time that it left."""

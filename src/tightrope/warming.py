@@ -68,6 +68,7 @@ def warm_start(
     if not isinstance(dispatcher, Dispatcher):
         raise InputError(f"dispatcher must be a Dispatcher, not {shown(dispatcher)}")
     with dispatcher._lock:
+        dispatcher._get_ready()
         problem, row = dispatcher.problem, RowFormat()
         for field in _features(dispatcher._engine):
             row.add(field.column, field.kind, field.key, optional=True, width=field.width)
@@ -164,7 +165,7 @@ def _weights(table: Table, columns: list[str], probabilities: Floats, actions: I
 def _study(state: step.State, lessons: Lessons, start: int, stop: int) -> int:
     """Returns the position reached, which is short of `stop` if the policy needs room."""
     for position in range(start, stop):
-        if policy.needs_room(state.policy, state.job):
+        if step.model_needs_room(state):
             return position
         row = lessons.order[position]
         for i in range(len(lessons.places)):
@@ -183,4 +184,4 @@ def _teach(engine: Engine, lessons: Lessons) -> None:
         stop = min(done + _ROWS_PER_CALL, len(lessons.order))
         done = _study.bind(engine.state, lessons, 0, 0)(done, stop)
         if done < stop:
-            engine.attend(step.NEEDS_ROOM, 0.0)
+            engine.resize()

@@ -41,7 +41,7 @@ def market(season=0, noise=1.0):
 
 
 def behind(engine):
-    return max(account.shortfall / abs(account.allowance) for account in engine.accounts().values())
+    return max(account.shortfall / abs(account.allowance) for account in engine.statements().values())
 
 
 @pytest.mark.parametrize("known", ["after", "before"])
@@ -75,7 +75,7 @@ def test_a_lasting_jump_in_demand_is_served(known, horizon, most):
 def test_a_demand_that_cannot_be_met_gets_everything_at_a_finite_price():
     engine, path = run(serving(horizon=None), market() | {"demand": np.full(ROUNDS, 30.0)})
     assert_array_equal(path[50:], 10)
-    assert np.isfinite(engine.accounts()["demand"].price)
+    assert np.isfinite(engine.statements()["demand"].price)
 
 
 @pytest.mark.parametrize("season", [0, 24, 168])
@@ -149,7 +149,7 @@ def test_the_datacentres_meet_their_targets(shared):
 def test_the_datacentres_meet_their_targets_with_a_deadline(shared):
     problem = tr.Problem.from_file(shared / "problems" / "datacentres-deadline.toml")
     engine, _ = run(problem, problem.data.path)
-    demand = engine.accounts()["demand"]
+    demand = engine.statements()["demand"]
     assert engine.total_cost < 1.055 * 2_851_904
     assert (demand.balance, demand.breaches, demand.worst_shortfall) == (0, 0, 0)
     assert behind(engine) < 0.001

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tightrope as tr
-from tightrope.state.format import kept_arrays
+from tightrope.state.parts import history_of
 
 
 def bowl(centre):
@@ -21,7 +21,7 @@ def with_functions(**keys):
 
 
 def history(allocator):
-    return {name: array.tobytes() for name, array in kept_arrays(allocator._engine.state).items()}
+    return {name: array.tobytes() for name, array in history_of(allocator._engine.state).arrays.items()}
 
 
 @pytest.mark.parametrize("policy", ["auto", {"name": "vqb", "alpha": 10, "gamma": 0.5}])

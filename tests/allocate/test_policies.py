@@ -134,7 +134,7 @@ def test_single_calls_and_the_fused_replay_are_identical(known, policy):
     for part in (slice(0, 1), slice(1, 300)):
         engine.replay(table, np.arange(300)[part], fused[part])
     assert_array_equal(fused, path)
-    assert engine.accounts() == allocator.accounts
+    assert engine.statements() == allocator.accounts
     assert engine.total_cost == pytest.approx((case.linear * path + case.quadratic * path**2).sum())
 
 

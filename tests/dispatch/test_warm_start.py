@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope.state.format import kept_arrays
+from tightrope.state.parts import history_of
 
 POLICY = {"name": "pessimistic-optimistic", "V": 1}
 
@@ -122,7 +122,7 @@ def test_bad_input_changes_nothing(last, arguments, message):
     table, router = log(), dispatcher()
     for column, value in last.items():
         table[column][-1] = value
-    before = {name: array.copy() for name, array in kept_arrays(router._engine.state).items()}
+    before = {name: array.copy() for name, array in history_of(router._engine.state).arrays.items()}
     with pytest.raises(tr.InputError, match=message):
         tr.warm_start(router, table, **arguments)
-    np.testing.assert_equal(kept_arrays(router._engine.state), before)
+    np.testing.assert_equal(history_of(router._engine.state).arrays, before)

@@ -57,3 +57,11 @@ class PlainAccount:
         permitted = max(self.running + self.sign * (used + held) + self.overdraft, 0)
         taken = min(earned, permitted) if self.sign > 0 else earned
         self.enter(time, earned=-taken, used=-used, held=-held)
+
+    def rewind(self, time):
+        if self.period is not None:
+            now = time // self.period
+            for index in [index for index in self.grants if index > now]:
+                self.charges[now] += self.charges.pop(index, 0)
+                del self.grants[index]
+                self.grants[now] = self.allowance

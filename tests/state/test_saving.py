@@ -73,7 +73,7 @@ def test_an_id_issued_after_the_save_is_not_mistaken_for_a_new_one(saved):
 
 def test_the_file_reads_as_documented_with_json_alone(saved):
     first, checksum, body = saved.read_bytes().split(b"\n", 2)
-    assert (first, checksum.decode()) == (b"tightrope state 1", sha256(body).hexdigest())
+    assert (first, checksum.decode()) == (b"tightrope state 2", sha256(body).hexdigest())
     header, data = body.split(b"\n", 1)
     header, arrays = json.loads(header), {}
     for entry in header["arrays"]:
@@ -95,7 +95,7 @@ def test_a_truncated_or_damaged_file_is_refused(saved):
 
 
 def test_a_newer_or_missing_file_is_named_as_such(saved):
-    saved.write_bytes(saved.read_bytes().replace(b"state 1", b"state 2", 1))
+    saved.write_bytes(saved.read_bytes().replace(b"state 2", b"state 3", 1))
     with pytest.raises(tr.InputError, match="upgrade"):
         tr.load(saved)
     with pytest.raises(tr.InputError, match="No such file"):
@@ -107,7 +107,7 @@ def test_parts_that_do_not_fit_each_other_are_refused(saved):
     for damaged in [
         whole._replace(problem={**whole.problem, "actions": ["a", "b", "c"]}),
         whole._replace(problem={}),
-        whole._replace(details={**whole.details, "slots": 10**12}),
+        whole._replace(details={**whole.details, "levels": 10**12}),
         whole._replace(details={}),
         whole._replace(arrays=dict(list(whole.arrays.items())[1:])),
     ]:
@@ -133,7 +133,7 @@ def test_wrong_numbers_under_a_right_checksum_are_refused_or_harmless(saved):
     assert {
         ("ledger.accounts.period_start", 1e15),
         ("ledger.clock.time", np.inf),
-        ("pending.slots.newer", -7),
+        ("pending.slots.ticket", -7),
     } <= refused
 
 

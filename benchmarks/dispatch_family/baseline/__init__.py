@@ -6,7 +6,8 @@ queues that scale themselves. It is the yardstick for changes to `auto`, so it m
 
 from benchmarks.dispatch_family.baseline.fixed_ridge import build
 from benchmarks.dispatch_family.baseline.levels import MOST_LEVELS
-from tightrope.dispatch.engine import Engine, Room
+from tightrope.dispatch.engine import Engine
+from tightrope.dispatch.job import Job
 from tightrope.problem import Problem
 
 
@@ -17,6 +18,5 @@ class BaselineEngine(Engine):
         self._levels = min(levels, MOST_LEVELS)
         super().__init__(problem)
 
-    def _lay_out(self, room: Room) -> None:
-        super()._lay_out(room)
-        self.state = self.state._replace(policy=build(self.problem, self.state.job, self._levels))
+    def _new_policy(self, job: Job, levels: int) -> tuple[object, float]:
+        return build(self.problem, job, self._levels), 0.0

@@ -2,9 +2,8 @@
 
 import math
 import os
-import secrets
-import threading
 from collections.abc import Mapping, Sequence
+from functools import partial
 from time import time as wall_clock
 from typing import Any, Literal, Self
 
@@ -13,23 +12,20 @@ import numpy as np
 from tightrope.allocate.callables import Callables
 from tightrope.allocate.changes import changed
 from tightrope.allocate.decision import bound_margins, explanation
-from tightrope.allocate.engine import NEEDS_PERIOD, Engine, OpenDecision, foresee
+from tightrope.allocate.engine import NEEDS_PERIOD, PLAYED, Engine, OpenDecision, foresee
 from tightrope.allocate.model import Model
 from tightrope.allocate.policies import new_policy
 from tightrope.allocate.saving import snapshot
 from tightrope.compiled.arrays import Floats
+from tightrope.compiled.kernels import is_compiled
 from tightrope.errors import InputError, NotPendingError, needing_extra, shown
-from tightrope.ledger import periods
 from tightrope.ledger.calendar import Time, seconds
-from tightrope.ledger.changes import checked_correction, enter, with_limit
 from tightrope.problem import Constraint, Cost, Problem
 from tightrope.problem.allocate import in_arrays
 from tightrope.problem.domains import Variables
 from tightrope.problem.statement import as_problem
-from tightrope.problem.values import PerItem
-from tightrope.state.files import written_whole
-from tightrope.state.format import encode
-from tightrope.types import AccountStatement, Correction
+from tightrope.runtime.live import LivePolicy
+from tightrope.state.format import Snapshot
 from tightrope.types import AllocationDecision as Decision
 
 
@@ -40,7 +36,7 @@ def _new_engine(problem: Problem) -> Engine:
     return Engine(model, new_policy(model))
 
 
-class Allocator:
+class Allocator(LivePolicy[Engine]):
     """Picks a vector each round, at the least cost, inside limits that hold over time.
 
     The arguments are the keys of a problem file. An allocator may be shared between threads.
@@ -76,6 +72,9 @@ class Allocator:
     -12.0
     """
 
+    _inherited: OpenDecision | None = None
+    """The decision that was open at a fork. Its id still ends the round, but is not given out again."""
+
     def __init__(
         self,
         variables: Mapping[str, Any] | Variables | None = None,
@@ -107,17 +106,13 @@ class Allocator:
             from tightrope.allocate.from_cvxpy.allocator import CvxpyAllocator
         return CvxpyAllocator(program, over_time, **keys)
 
-    @classmethod
-    def _from_engine(cls, engine: Engine) -> Self:
-        allocator = cls.__new__(cls)
-        allocator._open(engine)
-        return allocator
+    def _claim(self) -> None:
+        super()._claim()
+        self._id_prefix, self._issued = f"{self._issuer:016x}", 0
 
-    def _open(self, engine: Engine) -> None:
-        self._lock, self._saving = threading.Lock(), threading.Lock()
-        self._id_prefix = secrets.token_hex(8)
-        self._issued = 0
-        self._adopt(engine)
+    def _after_fork(self) -> None:
+        super()._after_fork()
+        self._inherited = self._engine.open_decision
 
     def _adopt(self, engine: Engine) -> None:
         problem = engine.model.problem
@@ -129,34 +124,19 @@ class Allocator:
         self._names = None if in_arrays(problem) else problem._items
         self._cells = np.full(engine.model.row.width, math.nan)
         self._callables = Callables(engine.model) if problem.functions else None
-        self._zone = periods.local_zone(problem._accounts)
+        self._interruptible = not is_compiled(engine.state)
+        # A policy of the user's own must be asked only once, and has no prices that could be restored.
+        self._watches = not problem.policy.own
 
     def _compile_all(self) -> None:
         """Compile what otherwise waits for its first use."""
         bound_margins(self._engine)
 
-    @property
-    def problem(self) -> Problem:
-        return self._model.problem
+    def _changed(self, problem: Problem) -> Engine:
+        return changed(self._engine, problem)
 
-    @property
-    def rounds(self) -> int:
-        """How many rounds have ended."""
-        with self._lock:
-            return self._engine.rounds
-
-    @property
-    def accounts(self) -> dict[str, AccountStatement]:
-        """Each account after the last round that ended."""
-        with self._lock:
-            self._catch_up()
-            return self._engine.accounts()
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        """Every correction that has been made, oldest first."""
-        with self._lock:
-            return tuple(self._engine.corrections)
+    def _snapshot(self, engine: Engine) -> Snapshot:
+        return snapshot(engine)
 
     def decide(
         self, row: Mapping[str, Any] | None = None, *, time: Time | None = None, explain: bool = False
@@ -174,24 +154,38 @@ class Allocator:
             Add the prices, each variable's marginal cost and priced usage, and any hard limit that acted.
         """
         with self._lock:
-            engine, now = self._engine, None if time is None else seconds(time, self._zone)
+            if self._checkpoint is not None or self._forked:
+                self._get_ready()
+            engine = self._engine
+            now = None if time is None else seconds(time, engine.zone)
             if time is None and engine.on_calendar:
                 now = wall_clock()
-            prices = engine.state.policy.prices.copy() if explain else None
-            if self._choose_blind is None:
-                self._play(row, now, 'with known = "before", decide')
-                engine.on_wall_clock = time is None
-                return self._decision(self._new_id(), prices)
-            if row is not None and not self.problem.forecast:
-                raise InputError(
-                    'decide takes no row, since known = "after": give it to learn, or set known = "before"'
-                )
-            if engine.open_decision is None:
-                if self.problem.forecast:
-                    self._foresee(row)
-                self._choose_blind()
-                engine.open_decision, engine.on_wall_clock = OpenDecision(self._new_id(), now), time is None
-            return self._decision(engine.open_decision.id, prices)
+            if self._interruptible or engine.on_wall_clock is not (time is None):
+                return self._atomically(partial(self._decide, row, now, time is None, explain))
+            return self._decide(row, now, time is None, explain)
+
+    def _decide(
+        self, row: Mapping[str, Any] | None, now: float | None, on_wall_clock: bool, explain: bool
+    ) -> Decision:
+        engine = self._engine
+        prices = engine.state.policy.prices.copy() if explain else None
+        if self._choose_blind is None:
+            self._play(row, now, 'with known = "before", decide')
+            engine.on_wall_clock = on_wall_clock
+            return self._decision(self._new_id(), prices)
+        if row is not None and not engine.problem.forecast:
+            raise InputError(
+                'decide takes no row, since known = "after": give it to learn, or set known = "before"'
+            )
+        if (decision := engine.open_decision) is None:
+            if engine.problem.forecast:
+                self._foresee(row)
+            self._choose_blind()
+            engine.on_wall_clock, self._inherited = on_wall_clock, None
+            engine.open(decision := OpenDecision(self._new_id(), now))
+        elif decision is self._inherited:
+            engine.open(decision := OpenDecision(self._new_id(), decision.time))
+        return self._decision(decision.id, prices)
 
     def _restore(
         self, id: str, row: Mapping[str, Any] | None, allocation: Sequence[float], time: float | None
@@ -199,93 +193,56 @@ class Allocator:
         """Book a recorded decision under its own id, whatever the policy would choose now."""
         engine = self._engine
         engine.state.recorded[:] = allocation
-        self.decide(row, time=time)
-        engine.state.recorded[:] = math.nan
+        try:
+            self._decide(row, time, False, False)
+        finally:
+            engine.state.recorded[:] = math.nan
         if engine.open_decision is not None:
             engine.allocation[:] = allocation
-            engine.open_decision = OpenDecision(id, engine.open_decision.time)
+            engine.open(OpenDecision(id, engine.open_decision.time))
 
     def learn(self, id: str, row: Mapping[str, Any] | None = None) -> None:
         """End the round of the open decision, with the row that says what it cost and used."""
         with self._lock:
+            if self._checkpoint is not None or self._forked:
+                self._get_ready()
             if self._known_before:
                 raise NotPendingError('there is nothing to learn with known = "before": decide ends a round')
             decision = self._engine.open_decision
-            if decision is None or not isinstance(id, str) or id != decision.id:
+            if (
+                decision is None
+                or not isinstance(id, str)
+                or id not in (decision.id, (self._inherited or decision).id)
+            ):
                 raise NotPendingError(f"decision {shown(id)} is unknown, or has already been learned from")
-            self._play(row, decision.time, "learn")
-            self._engine.open_decision = None
-
-    def correct(self, account: str, amount: float, *, reason: str, time: Time | None = None) -> None:
-        """Add `amount` to an account's usage (negative to give some back), and record why.
-
-        `time` is when the mended usage was decided, so that it lands in that calendar period. By default
-        it is now; for a caller who gives the times, the latest one given.
-        """
-        with self._lock:
-            engine, terms = self._engine, self.problem._accounts
-            correction = checked_correction(terms, account, amount, reason, time)
-            self._catch_up()
-            engine.corrections.append(enter(engine.state.current.ledger, terms, correction))
-
-    def set_limit(self, name: str, allowance: PerItem) -> None:
-        """Change the allowance of a constraint, or of one account such as "cap[east]".
-
-        An allowance per round changes from the next round to end. One per period or run changes for the
-        open one too.
-        """
-        with self._lock:
-            self._change_to(with_limit(self.problem, name, allowance))
-
-    def configure(self, **keys: Any) -> None:
-        """Replace keys of the problem, keeping the accounts, the open decision and what was learned."""
-        with self._lock:
-            self._change_to(self.problem.replace(**keys))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the policy, the ledger and the open decision to one file, whole or not at all."""
-        with self._saving:
-            content = self._encoded()
-            with written_whole(path) as file:
-                file.write(content)
-
-    def _encoded(self) -> bytes:
-        with self._lock:
-            return encode(snapshot(self._engine))
-
-    def _change_to(self, problem: Problem) -> None:
-        # A period that is over must close under its own limit.
-        self._catch_up()
-        self._adopt(changed(self._engine, problem))
-
-    def _is_behind(self, now: float) -> bool:
-        """Would `_catch_up` open a period?"""
-        engine = self._engine
-        if engine.open_decision is not None:
-            now = engine.open_decision.time or now
-        return engine.on_calendar and periods.is_due(engine.state.current.ledger, now)
-
-    def _catch_up(self, now: float | None = None) -> None:
-        """Open the periods that have begun. An open decision holds the clock, since it belongs to its own."""
-        engine = self._engine
-        if engine.open_decision is not None:
-            now = engine.open_decision.time
-        elif now is None and engine.on_wall_clock:
-            now = wall_clock()
-        if engine.on_calendar and now is not None:
-            periods.open_periods(engine.state.current.ledger, self.problem._accounts, now)
+            if self._interruptible:
+                self._atomically(partial(self._play, row, decision.time, "learn"))
+            else:
+                self._play(row, decision.time, "learn")
 
     def _play(self, row: Mapping[str, Any] | None, time: float | None, caller: str) -> None:
         time = -math.inf if time is None else time
         if row is None and self._model.outcome_row.width:
             raise InputError(f"{caller} needs the round's row")
-        self._read({} if row is None else row)
-        while (cell := self._play_row(self._cells, time)) == NEEDS_PERIOD:
-            self._engine.open_periods(time)
-        if cell >= 0:
-            raise self._model.not_convex(cell, self._cells[cell])
+        self._read_row({} if row is None else row)
+        if (status := self._play_row(self._cells, time, self._watches)) != PLAYED:
+            self._atomically(partial(self._play_with_help, status, time))
 
-    def _read(self, row: Mapping[str, Any]) -> None:
+    def _play_with_help(self, status: int, time: float) -> None:
+        """Do in Python whatever the step asks for first, and take it again."""
+        watch = self._watches
+        while status != PLAYED:
+            if status >= 0:
+                raise self._model.not_convex(status, self._cells[status])
+            if status == NEEDS_PERIOD:
+                self._note_jump(time)
+                self._engine.open_periods(time)
+            else:
+                self._note_outsized()
+                watch = False
+            status = self._play_row(self._cells, time, watch)
+
+    def _read_row(self, row: Mapping[str, Any]) -> None:
         if self._callables is None:
             self._model.outcome_row.read(row, self._cells)
         else:

@@ -1,6 +1,7 @@
 """Moving a live engine to a changed problem, with all that it has spent and learned."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from tightrope.allocate.model import Model
 from tightrope.allocate.policies import new_policy
 from tightrope.compiled.arrays import carry_over, history
 from tightrope.errors import InputError
-from tightrope.ledger.changes import check_accounts_still_fit, open_under_new_terms, refuse_change
+from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import Problem, values
+from tightrope.problem.allocate import in_arrays, per_variable
+from tightrope.problem.matrices import Matrix
 
 
 def changed(engine: Engine, problem: Problem) -> Engine:
@@ -28,8 +31,8 @@ def changed(engine: Engine, problem: Problem) -> Engine:
         engine.state, new.state, {axis: (names, axes[axis]) for axis, names in _axes(engine.model).items()}
     )
     new.state.redrawn[0] |= redrawn
-    new.open_decision, new.on_wall_clock = engine.open_decision, engine.on_wall_clock
-    new.corrections = list(engine.corrections)
+    if engine.open_decision is not None:
+        new.open(engine.open_decision)
 
     row, cells = np.zeros(model.row.width), engine.latest_row()
     starts = {(field.column, field.width): field.start for field in engine.model.row.fields}
@@ -37,7 +40,9 @@ def changed(engine: Engine, problem: Problem) -> Engine:
         if (start := starts.get((field.column, field.width))) is not None:
             row[field.start : field.start + field.width] = cells[start : start + field.width]
     new.recall_row(row)
-    open_under_new_terms(engine.state.current.ledger, old, new.state.current.ledger, problem)
+    new.take_over(engine)
+    if redrawn or _axes(engine.model) != axes:
+        new.restore_points = ()
     return new
 
 
@@ -71,4 +76,11 @@ def _check_history_still_fits(old: Problem, new: Problem) -> None:
 
 
 def _usage(problem: Problem) -> dict[str, object]:
-    return {name: values.plain(constraint.usage) for name, constraint in problem.constraints.items()}
+    """By variable, however it is spelled."""
+
+    def by_variable(usage: Any) -> object:
+        if usage is None or isinstance(usage, Matrix) or in_arrays(problem):
+            return values.plain(usage)
+        return dict(zip(problem._items, per_variable(problem, "usage", usage), strict=True))
+
+    return {name: by_variable(constraint.usage) for name, constraint in problem.constraints.items()}

@@ -9,6 +9,7 @@ from tightrope.allocate.policy import Round
 from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.problem import Problem
+from tightrope.state.parts import stored
 
 _GAPS_REMEMBERED = 1_000
 _ROUNDS_ASSUMED = 100
@@ -23,6 +24,7 @@ class Tempo:
     """The mean time from one round to the next."""
 
 
+@stored("pacing")
 class Pacing(NamedTuple):
     tempo: Annotated[Records[Tempo], Kept()]
     whole: Ints

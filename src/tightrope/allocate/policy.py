@@ -14,8 +14,10 @@ from tightrope.ledger.accounts import Ledger
 from tightrope.problem.allocate import per_variable
 from tightrope.problem.domains import check_in_sets
 from tightrope.problem.values import PerItem
+from tightrope.state.parts import stored
 
 
+@stored("round", not_finite=("foreseen",))
 class Round(NamedTuple):
     """What a policy may read. It writes only `allocation`, and only in `choose`."""
 

@@ -26,9 +26,16 @@ class Records(Generic[_Record]):
         def __iter__(self) -> Iterator[_Record]: ...
 
 
+class Length(int):
+    """Makes a record's field an array of so many floats, in `Annotated[Floats, Length(8)]`."""
+
+
 @cache
 def _dtype(record: type) -> np.dtype[Any]:
-    fields = [(name, _FIELD_TYPES[kind]) for name, kind in get_type_hints(record).items()]
+    fields = [
+        (name, _FIELD_TYPES.get(kind) or (np.float64, (int(kind.__metadata__[0]),)))
+        for name, kind in get_type_hints(record, include_extras=True).items()
+    ]
     for name in (name for name, _ in fields if hasattr(np.record, name)):
         raise TypeError(f"{record.__name__}.{name} would be hidden in Python by NumPy's attribute; rename it")
     return np.dtype((np.record, np.dtype(fields, align=True)))
@@ -52,26 +59,39 @@ class Kept:
 
     History is saved, and outlives a change of problem or of capacity. Other fields are scratch space,
     or follow from the problem. The arguments name the leading axes that can be reordered or grow.
+    History that is not `stored` follows from something else that is.
     """
 
-    def __init__(self, *axes: str) -> None:
-        self.axes = axes
+    def __init__(self, *axes: str, stored: bool = True) -> None:
+        self.axes, self.stored = axes, stored
 
 
 @cache
-def _marks(state_class: type) -> dict[str, Kept]:
+def marks(state_class: type) -> dict[str, Kept]:
     hints = get_type_hints(state_class, include_extras=True)
-    return {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}
+    notes = ((name, note) for name, hint in hints.items() for note in getattr(hint, "__metadata__", ()))
+    return {name: note for name, note in notes if isinstance(note, Kept)}
 
 
 def history(state: Any, prefix: str = "") -> Iterator[tuple[str, NDArray[Any], tuple[str, ...]]]:
     """Every kept array in a nest of NamedTuples, with its dotted name and its axes."""
-    marks = _marks(cast(type, type(state)))
+    kept = marks(cast(type, type(state)))
     for name, part in zip(state._fields, state, strict=True):
-        if name in marks:
-            yield prefix + name, part, marks[name].axes
+        if name in kept:
+            yield prefix + name, part, kept[name].axes
         elif hasattr(part, "_fields"):
             yield from history(part, f"{prefix}{name}.")
+
+
+def history_bytes(state: Any) -> int:
+    return sum(array.nbytes for _, array, _ in history(state))
+
+
+def reset_along(state: Any, fresh: Any, axis: str, position: int) -> None:
+    """Make one position of a leading axis what it is in a `fresh` state of the same size."""
+    for (_, target, axes), (_, source, _) in zip(history(state), history(fresh), strict=True):
+        if axes[:1] == (axis,):
+            target[position] = source[position]
 
 
 def carry_over(

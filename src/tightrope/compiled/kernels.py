@@ -80,7 +80,7 @@ class Entry:
         only arrays with the examples' element type, number of axes and layout.
         """
         states = list(takewhile(lambda argument: hasattr(argument, "_fields"), arguments))
-        if numba.config.DISABLE_JIT or not all(map(_is_numeric, states)):
+        if not all(map(_is_compilable, states)):
             return self._interpreted(states)
         references = [refer_to(state) for state in states]
         signature = (
@@ -112,6 +112,15 @@ class Entry:
         dispatcher = numba.njit(**_OPTIONS)(self._function)
         dispatcher.compile(signature)
         return cast(MachineCode, dispatcher.overloads[signature])
+
+
+def _is_compilable(state: Any) -> bool:
+    return not numba.config.DISABLE_JIT and _is_numeric(state)
+
+
+def is_compiled(state: Any) -> bool:
+    """Do the entries for this state run as machine code, which nothing can interrupt?"""
+    return _is_compilable(state) and not shelter.compiler_is_lost()
 
 
 def _is_numeric(part: Any) -> bool:

@@ -4,29 +4,38 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tightrope.compiled.arrays import carry_over, column
+from tightrope.compiled.arrays import column
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.pending import RETIRED
 from tightrope.errors import InputError
-from tightrope.ledger.changes import check_accounts_still_fit, open_under_new_terms, refuse_change
+from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import AtMost, Problem, values
 
 
 def changed(engine: Engine, problem: Problem) -> Engine:
     """A new engine for `problem` that goes on from `engine`, which is left as it was."""
     old = engine.problem
+    problem = _in_the_order_of(old, problem)
     _check_history_still_fits(old, problem)
     _check_new_actions_are_priced(old, problem)
     new = Engine(problem, engine.room)
     axes = _axes(problem)
-    carry_over(engine.state, new.state, {axis: (names, axes[axis]) for axis, names in _axes(old).items()})
+    new.go_on_from(engine, {axis: (names, axes[axis]) for axis, names in _axes(old).items()})
     position = {action: index for index, action in enumerate(problem.actions)}
     # RETIRED is -1, so the last entry keeps it what it is.
     moved = np.array([*(position.get(action, RETIRED) for action in old.actions), RETIRED])
     actions = column(new.state.pending.slots, "action")
     actions[:] = moved[actions]
-    new.on_wall_clock, new.corrections = engine.on_wall_clock, list(engine.corrections)
-    open_under_new_terms(engine.state.ledger, old, new.state.ledger, problem)
+    new.take_over(engine)
+    return new
+
+
+def _in_the_order_of(old: Problem, new: Problem) -> Problem:
+    """Features keep their positions, however a table of them is reordered."""
+    for key in ("context", "action_context"):
+        was, now = getattr(old, key), getattr(new, key)
+        if isinstance(was, Mapping) and isinstance(now, Mapping) and was.keys() == now.keys() and was:
+            new = new.replace(**{key: {name: now[name] for name in was}})
     return new
 
 

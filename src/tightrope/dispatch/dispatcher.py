@@ -2,43 +2,48 @@
 
 import logging
 import os
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from functools import partial
 from time import time as wall_clock
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.compiled.arrays import Floats
+from tightrope.compiled.arrays import Floats, Ints
 from tightrope.dispatch import changes, feedback, step
-from tightrope.dispatch.calls import BAD_ROW, UNDECIDED, Calls
+from tightrope.dispatch.calls import BAD_ROW, OUTSIZED, UNDECIDED
 from tightrope.dispatch.decision import declining_limit, explanation
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.feedback import Usage
 from tightrope.dispatch.job import CONTEXT_ARRAY
-from tightrope.dispatch.pending import NO_SLOT, overdue_slot
+from tightrope.dispatch.pending import TAG_BITS, expiring, find_slot
 from tightrope.dispatch.saving import snapshot
+from tightrope.dispatch.step import ADMITTED
 from tightrope.errors import InputError
-from tightrope.ledger import periods
 from tightrope.ledger.calendar import Time, seconds
-from tightrope.ledger.changes import checked_correction, enter, with_limit
+from tightrope.ledger.sizes import WILD
 from tightrope.problem import Constraint, Problem, checks
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
-from tightrope.state.files import written_whole
-from tightrope.state.format import encode
-from tightrope.types import AccountStatement, Correction, Decision
+from tightrope.runtime.live import LivePolicy
+from tightrope.state.format import Snapshot
+from tightrope.types import Decision
 
 Row: TypeAlias = Mapping[str, Any] | NDArray[Any] | Sequence[float]
 
 _log = logging.getLogger("tightrope")
 _LEAST = -LARGEST_NUMBER
+_NOT_TRIED = -9
+_IN_BATCH = "row {} of the batch: "
+_Recorded: TypeAlias = tuple[int, int, int]
+"""A past decision's issuer, option and tag."""
 _ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
 
 
-class Dispatcher:
+class Dispatcher(LivePolicy[Engine]):
     """Picks one action per job, learns from feedback, and keeps inside its limits.
 
     The arguments are the keys of a problem file. It is safe to share between threads.
@@ -89,60 +94,38 @@ class Dispatcher:
         """The live policy for a problem or its file, such as one that was backtested."""
         return cls._from_engine(Engine(as_problem(problem)))
 
-    @classmethod
-    def _from_engine(cls, engine: Engine) -> Self:
-        dispatcher = cls.__new__(cls)
-        dispatcher._open(engine)
-        return dispatcher
-
-    def _open(self, engine: Engine) -> None:
-        self._lock, self._saving = threading.RLock(), threading.Lock()
-        self._adopt(engine)
+    def _claim(self) -> None:
+        super()._claim()
+        self._id_prefix = feedback.id_prefix(self._issuer)
+        self._latest: tuple[object, int, int] = self, 0, 0
+        """The latest decision's id, ticket and issuer, which spares `learn` the parsing."""
 
     def _adopt(self, engine: Engine) -> None:
-        problem, self._calls, self._engine = engine.problem, Calls(engine.state), engine
-        # What the two busy calls need, ready to hand.
+        # What the two busy calls need, ready to hand. Only a checkpointed call changes the problem.
+        problem, calls = engine.problem, engine.calls()
         self._choices = (*problem.actions, None)
-        self._issuer = engine.state.issuer
-        self._id_prefix = feedback.id_prefix(self._issuer)
         self._maximising = problem.cost is None
         self._array_type = _FLOAT if problem.context == engine.row.width else None
-        self._latest_id: object = self
-        self._latest_ticket = 0
+        self._calls, self._engine = calls, engine
 
     def _compile_all(self) -> None:
-        """Compile what otherwise waits for its first use."""
         _ = self._calls.cancel, self._calls.expire
 
-    @property
-    def problem(self) -> Problem:
-        return self._engine.problem
+    def _changed(self, problem: Problem) -> Engine:
+        return changes.changed(self._engine, problem)
 
-    @property
-    def accounts(self) -> dict[str, AccountStatement]:
-        """Every account, by name, as it stands."""
-        with self._lock:
-            self._catch_up(None)
-            return self._engine.statements()
+    def _snapshot(self, engine: Engine) -> Snapshot:
+        return snapshot(engine)
 
-    @property
-    def rounds(self) -> int:
-        """How many decisions have been made, declined and cancelled ones too."""
-        with self._lock:
-            return int(self._engine.state.ledger.clock[0].rounds)
+    def _expiring(self, now: float | None, arriving: int = 0) -> Sequence[int] | Ints:
+        if now is None:
+            return ()
+        return expiring(self._engine.state.pending, max(now, self._engine.latest_time()), arriving)
 
     @property
     def pending(self) -> int:
         """How many decisions are waiting for feedback."""
-        with self._lock:
-            self._catch_up(None)
-            return int(self._engine.state.pending.chain[0].count)
-
-    @property
-    def corrections(self) -> tuple[Correction, ...]:
-        """Every correction that has been made, oldest first."""
-        with self._lock:
-            return tuple(self._engine.corrections)
+        return self._read(lambda engine: engine.waiting, self._passing_time)
 
     def decide(self, row: Row | None = None, *, time: Time | None = None, explain: bool = False) -> Decision:
         """Choose an action for one job, and pay or hold its usage in the same step.
@@ -156,62 +139,82 @@ class Dispatcher:
         explain
             Add each action's estimate, bonus, priced usage and probability to the decision.
         """
-        # Here and in `learn`, a `with` statement would be a twentieth of the round.
-        self._lock.acquire()
-        try:
-            now = wall_clock() if time is None else seconds(time, self._engine.zone)
+        with self._lock:
+            if self._checkpoint is not None or self._forked:
+                self._get_ready()
+            engine = self._engine
+            now = wall_clock() if time is None else seconds(time, engine.zone)
             if type(row) is not _ARRAY or row.dtype is not self._array_type or row.ndim != 1:
-                row = self._cells_of(row)
-            return self._decide(row, now, time is None, explain, UNDECIDED, 0)
-        finally:
-            self._lock.release()
+                if engine.unsized:
+                    return self._decide_batch([row], [now], time is None, explain, "")[0]
+                row = self._cells_of(engine, row, engine.state.cells)
+            return self._decide(row, now, time is None, explain)
 
-    def _cells_of(self, row: Row | None) -> Floats:
-        engine = self._engine.fitting([row]) if self._engine.unsized else self._engine
-        cells = self._read(engine, row, engine.state.cells)
-        if engine is not self._engine:
-            self._adopt(engine)
-        return cells
-
-    def _read(self, engine: Engine, row: Row | None, cells: Floats) -> Floats:
-        if isinstance(self.problem.context, int) and row is not None and not isinstance(row, Mapping):
+    def _cells_of(self, engine: Engine, row: Row | None, cells: Floats) -> Floats:
+        if isinstance(engine.problem.context, int) and row is not None and not isinstance(row, Mapping):
             row = {CONTEXT_ARRAY: row}
         engine.row.read({} if row is None else row, cells)  # type: ignore[arg-type]
         return cells
 
     def _decide(
-        self,
-        cells: Floats,
-        now: float,
-        on_wall_clock: bool,
-        explain: bool,
-        recorded: int = UNDECIDED,
-        issuer: int = 0,
+        self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None = None
     ) -> Decision:
-        ticket, option, probability = self._calls.decide(cells, now, explain, recorded, issuer)
-        while ticket < 0:
-            if ticket == BAD_ROW:
-                self._read(self._engine, cells, self._engine.state.cells)  # Raises, with the cause.
-            self._engine.attend(ticket, now)
-            if ticket == step.NEEDS_ROOM:
-                self._calls = Calls(self._engine.state)
-            ticket, option, probability = self._calls.decide(cells, now, explain, recorded, issuer)
-        self._engine.on_wall_clock = on_wall_clock
-        self._latest_id = id = f"{self._id_prefix}{ticket}"
-        self._latest_ticket = ticket
+        calls, ticket = self._calls, _NOT_TRIED
+        if recorded is None and self._engine.on_wall_clock is on_wall_clock and not calls.interruptible:
+            ticket, option, probability = calls.decide(
+                cells, now, explain, self._issuer, True, UNDECIDED, ADMITTED
+            )
+        if ticket < 0:
+            ticket, option, probability = self._decide_with_help(cells, now, on_wall_clock, explain, recorded)
+        id = f"{self._id_prefix}{ticket}"
+        self._latest = id, ticket, self._issuer
         action = self._choices[option]
         if action is not None and not explain:
             return Decision(id, action, probability)
         reasons = explanation(self._engine) if explain else None
         return Decision(id, action, probability, declining_limit(self._engine), reasons)
 
+    def _decide_with_help(
+        self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None
+    ) -> tuple[int, int, float]:
+        """Take the step, and do in Python whatever it asks for first."""
+        issuer, option, tag = recorded or (self._issuer, UNDECIDED, ADMITTED)
+        # A policy of the user's own must be asked only once, and has no prices that could be restored.
+        watch, is_safe = not self._engine.problem.policy.own, self._checkpoint is not None
+        while True:
+            status = _NOT_TRIED
+            if is_safe or (self._engine.on_wall_clock is on_wall_clock and not self._calls.interruptible):
+                answer: tuple[int, int, float] = self._calls.decide(
+                    cells, now, explain, issuer, watch, option, tag
+                )
+                if (status := answer[0]) >= 0:
+                    self._engine.on_wall_clock = on_wall_clock
+                    return answer
+            if status == BAD_ROW:
+                self._cells_of(self._engine, cells, self._engine.state.cells)  # Raises, with the cause.
+            elif status == step.NEEDS_ROOM:
+                # It changes no history, and so needs no checkpoint. A replay must not expire what once stayed.
+                engine = copy(self._engine)
+                engine.resize(may_expire=recorded is None)
+                self._adopt(engine)
+            elif not is_safe:
+                again = partial(self._decide_with_help, cells, now, on_wall_clock, explain, recorded)
+                return self._atomically(again, self._expiring(now, 1))
+            elif status == OUTSIZED:
+                self._note_outsized()
+                watch = False
+            else:
+                self._note_jump(now)
+                self._engine.attend(status, now)
+
     def _restore(self, id: str, row: Row, action: str | None, time: float) -> None:
         """Book a recorded decision under its own id, whatever the policy would choose now."""
         ticket, issuer = feedback.parse_id(id)
-        self._decide(self._cells_of(row), time, False, False, self._choices.index(action), issuer)
-        self._latest_id = self
-        if self._latest_ticket != ticket:
+        if ticket >> TAG_BITS != self._engine.rounds + 1 or (ticket % 2**TAG_BITS == 0) != (action is None):
             raise InputError(f"decision {id} does not follow from the ones before it")
+        self._adopt(engine := self._engine.fitting([row]))
+        recorded = issuer, self._choices.index(action), ticket % 2**TAG_BITS
+        self._decide(self._cells_of(engine, row, engine.state.cells), time, False, False, recorded)
 
     def decide_many(
         self, rows: Iterable[Row], *, time: Time | Sequence[Time] | None = None, explain: bool = False
@@ -220,26 +223,52 @@ class Dispatcher:
 
         `rows` may be a Polars, pandas or Arrow frame. `time` is one for all, or one for each.
         """
-        return list(self._decide_in_turn(feedback.as_rows(rows), time, explain))
-
-    def _decide_in_turn(
-        self, batch: Sequence[Row], time: Time | Sequence[Time] | None, explain: bool
-    ) -> Iterator[Decision]:
+        batch = feedback.as_rows(rows)
         one_time = isinstance(time, str) or not isinstance(time, Iterable)
         times = [time] * len(batch) if one_time else feedback.as_list("time", time, len(batch))
         with self._lock:
-            engine = self._engine.fitting(batch)
-            table, moments = np.zeros((len(batch), engine.row.width)), []
-            for position, (row, moment) in enumerate(zip(batch, times, strict=True)):
-                try:
-                    self._read(engine, row, table[position])
-                    moments.append(wall_clock() if time is None else seconds(moment, self._engine.zone))  # type: ignore[arg-type]
-                except InputError as error:
-                    raise InputError(f"row {position} of the batch: {error}") from None
-            if engine is not self._engine:
-                self._adopt(engine)
-            for cells, now in zip(table, moments, strict=True):
-                yield self._decide(cells, now, time is None, explain)
+            self._get_ready()
+            return self._decide_batch(
+                batch, [wall_clock()] * len(batch) if time is None else times, time is None, explain
+            )
+
+    def _decide_batch(
+        self,
+        batch: Sequence[Any],
+        times: Sequence[Any],
+        on_wall_clock: bool,
+        explain: bool,
+        label: str = _IN_BATCH,
+    ) -> list[Decision]:
+        engine, table, moments = self._read_batch(batch, times, label)
+
+        def in_order() -> list[Decision]:
+            self._adopt(engine)
+            return [self._decide(*job, on_wall_clock, explain) for job in zip(table, moments, strict=True)]
+
+        if len(batch) <= 1 and engine is self._engine:
+            return in_order()
+        return self._atomically(in_order, self._expiring(max(moments), len(batch)))
+
+    def _read_batch(
+        self, batch: Sequence[Any], times: Sequence[Any], label: str
+    ) -> tuple[Engine, Floats, list[float]]:
+        """An engine that fits the rows, their cells, and their times in seconds."""
+        engine = self._engine.fitting(batch)
+        table, moments = np.zeros((len(batch), engine.row.width)), []
+        for position, (row, time) in enumerate(zip(batch, times, strict=True)):
+            try:
+                self._cells_of(engine, row, table[position])
+                moments.append(seconds(time, engine.zone))
+            except InputError as error:
+                raise InputError(f"{label.format(position)}{error}") from None
+        return engine, table, moments
+
+    def _decide_in_turn(self, batch: Sequence[Row], time: float, explain: bool) -> Iterator[Decision]:
+        """For a caller that has the policy to itself, and drops it if a call fails half way."""
+        engine, table, _ = self._read_batch(batch, [time] * len(batch), _IN_BATCH)
+        self._adopt(engine)
+        return (self._decide(cells, time, False, explain) for cells in table)
 
     def learn(
         self,
@@ -263,28 +292,48 @@ class Dispatcher:
         final
             End the decision: learn the total reward, and charge any hold still open in full.
         """
+        if final is not True:
+            final = checks.flag("final", final)
+        with self._lock:
+            if self._checkpoint is not None or self._forked:
+                self._get_ready()
+            self._learn(id, reward, cost, usage, final)
+
+    def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, final: bool) -> None:
         if not (
             type(reward) is float and cost is None and self._maximising and _LEAST <= reward <= LARGEST_NUMBER
         ):
-            reward = feedback.signed_reward(self.problem, reward, cost)
-        if final is not True:
-            final = checks.flag("final", final)
-        self._lock.acquire()
-        try:
-            if id is self._latest_id:
-                ticket, issuer = self._latest_ticket, self._issuer
-            else:
-                ticket, issuer = feedback.parse_id(id)
-            if usage is not None:
-                self._engine.state.reported[:] = feedback.reported_usage(self.problem, usage)
-            status = self._calls.learn(ticket, issuer, reward, final)
-            if not status or feedback.is_moot(id, usage):
-                return
-            if status != step.FLAGGED:
-                raise feedback.refusal(self._engine, status, id, usage)
-        finally:
-            self._lock.release()
-        _log.warning("decision %s used more than its hold, and was charged in full: %r", id, usage)
+            reward = feedback.signed_reward(self._engine.problem, reward, cost)
+        latest, ticket, issuer = self._latest
+        if id is not latest:
+            ticket, issuer = feedback.parse_id(id)
+        calls, has_usage = self._calls, usage is not None
+        if usage is not None:
+            calls.state.reported[:] = feedback.reported_usage(self._engine.problem, usage)
+        if calls.interruptible:
+            status = self._atomically(
+                partial(calls.learn, ticket, issuer, reward, final, has_usage, True), self._slots([id])
+            )
+        else:
+            status = calls.learn(ticket, issuer, reward, final, has_usage, True)
+        if not status:
+            return
+        if status == OUTSIZED:
+
+            def settle() -> int:
+                self._note_outsized()
+                # A backtest restores no prices, so bills do only where no honest traffic would.
+                take = partial(calls.learn, ticket, issuer, reward, final, True, False)
+                return int(self._minding_slips(take, WILD))
+
+            status = self._atomically(settle, self._slots([id]))
+        if status == step.FLAGGED:
+            _log.warning("decision %s used more than its hold, and was charged in full: %r", id, usage)
+        elif status != step.DONE and not feedback.is_moot(id, usage):
+            raise feedback.refusal(self._engine, status, id, usage)
+
+    def _slots(self, ids: Iterable[str]) -> list[int]:
+        return [find_slot(self._engine.state.pending, *feedback.parse_id(id)) for id in ids]
 
     def learn_many(
         self,
@@ -299,15 +348,23 @@ class Dispatcher:
         self._learn_together(feedback.by_decision(ids, reward, cost, usage), checks.flag("final", final))
 
     def _learn_together(self, batch: Sequence[feedback.Feedback], final: bool) -> None:
-        with self._lock:
-            feedback.check_batch(self._engine, batch, final)
+        def in_order() -> None:
             for entry in batch:
-                self.learn(entry.id, entry.reward, cost=entry.cost, usage=entry.usage, final=final)
+                self._learn(*entry, final)
+
+        with self._lock:
+            self._get_ready()
+            self._atomically(in_order, feedback.check_batch(self._engine, batch, final))
 
     def cancel(self, id: str) -> None:
         """Undo a pending decision that was not carried out: its usage is given back, and nothing is learned."""
         with self._lock:
-            status = self._calls.cancel(*feedback.parse_id(id))
+            self._get_ready()
+            undo = partial(self._calls.cancel, *feedback.parse_id(id))
+            if self._engine.restore_points or self._calls.interruptible:
+                status = self._atomically(partial(self._minding_slips, undo), self._slots([id]))
+            else:
+                status = undo()
             if status != step.DONE and not feedback.is_moot(id, None):
                 raise feedback.refusal(self._engine, status, id, None)
 
@@ -316,63 +373,7 @@ class Dispatcher:
 
         Only a caller who gives `decide` its own times needs this. On the clock it happens by itself.
         """
-        with self._lock:
-            self._catch_up(wall_clock() if time is None else seconds(time, self._engine.zone))
-
-    def _is_behind(self, now: float) -> bool:
-        """Would `advance` open a period, or expire a decision?"""
-        state = self._engine.state
-        return periods.is_due(state.ledger, now) or overdue_slot(state.pending, now) != NO_SLOT
-
-    def _catch_up(self, now: float | None) -> None:
-        engine = self._engine
-        if now is None and not engine.on_wall_clock:
-            return
-        state = engine.state
-        periods.open_periods(state.ledger, engine.problem._accounts, wall_clock() if now is None else now)
-        if overdue_slot(state.pending, state.ledger.clock[0].time) != NO_SLOT:
-            self._calls.expire()
-
-    def correct(self, account: str, amount: float, *, reason: str, time: Time | None = None) -> None:
-        """Add `amount` to an account's usage (negative to give some back), and record why.
-
-        `time` is when the mended usage was decided, so that it lands in that calendar period. By default
-        it is now; for a caller who gives the times, the latest one given.
-        """
-        with self._lock:
-            engine, terms = self._engine, self.problem._accounts
-            correction = checked_correction(terms, account, amount, reason, time)
-            self._catch_up(None)
-            engine.corrections.append(enter(engine.state.ledger, terms, correction))
-
-    def set_limit(self, name: str, allowance: PerItem) -> None:
-        """Change the allowance of a constraint, or of one account such as "share[small]".
-
-        An allowance per round changes from the next round. One per period or run changes for the open one too.
-        """
-        with self._lock:
-            self._change_to(with_limit(self.problem, name, allowance))
-
-    def configure(self, **keys: Any) -> None:
-        """Replace keys of the problem, keeping the accounts, the pending decisions and what was learned."""
-        with self._lock:
-            self._change_to(self.problem.replace(**keys))
-
-    def _change_to(self, problem: Problem) -> None:
-        # A period that is over must close under its own limit.
-        self._catch_up(None)
-        self._adopt(changes.changed(self._engine, problem))
-
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model, the ledger and the pending decisions to one file, whole or not at all."""
-        with self._saving:
-            content = self._encoded()
-            with written_whole(path) as file:
-                file.write(content)
-
-    def _encoded(self) -> bytes:
-        with self._lock:
-            return encode(snapshot(self._engine))
+        self._catch_up(wall_clock() if time is None else seconds(time, self._engine.zone))
 
     def __repr__(self) -> str:
         problem = self.problem

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tightrope.dispatch import step
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.pending import NO_SLOT, SLOT_BITS, find_slot
+from tightrope.dispatch.pending import TAG_BITS, find_slot
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
 from tightrope.problem.arguments import Feedback as Feedback
@@ -49,7 +49,7 @@ def reported_usage(problem: Problem, usage: Usage) -> list[float]:
 
 
 def _declined(id: str) -> bool:
-    return bool(parse_id(id)[0] % 2**SLOT_BITS == NO_SLOT)
+    return bool(parse_id(id)[0] % 2**TAG_BITS == 0)
 
 
 def is_moot(id: str, usage: Usage | None) -> bool:
@@ -88,9 +88,9 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
     )
 
 
-def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
-    """Make certain that the step will take all of it."""
-    seen, state = set(), engine.state
+def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> list[int]:
+    """Make certain that the step will take all of it. Returns the decisions' slots."""
+    seen, slots, state = set(), [], engine.state
     for position, (id, reward, cost, usage) in enumerate(batch):
         try:
             signed_reward(engine.problem, reward, cost)
@@ -98,9 +98,11 @@ def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
                 raise InputError(f"decision {id} is in the batch twice")
             seen.add(parse_id(id))
             state.reported[:] = reported_usage(engine.problem, usage or {})
-            status = step.check_feedback(state, find_slot(state.pending, *parse_id(id)), final)
+            slots.append(find_slot(state.pending, *parse_id(id)))
+            status = step.check_feedback(state, slots[-1], final)
             state.reported[:] = math.nan
             if status != step.DONE and not is_moot(id, usage):
                 raise refusal(engine, status, id, usage)
         except InputError as error:
             raise type(error)(f"entry {position} of the batch: {error}") from None
+    return slots

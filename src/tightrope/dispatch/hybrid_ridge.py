@@ -13,8 +13,10 @@ from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.symmetric import add_outer, add_scaled, dot, matrices, multiply, vectors
 from tightrope.dispatch.job import Job
 from tightrope.dispatch.levels import Levels, new_levels, one_hot
+from tightrope.state.parts import stored
 
 
+@stored("hybrid_ridge")
 class HybridRidge(NamedTuple):
     levels: Levels
     own_inverse: Annotated[Floats, Kept("outcome", "action", "pair")]

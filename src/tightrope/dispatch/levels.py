@@ -7,6 +7,7 @@ import numpy as np
 
 from tightrope.compiled.arrays import Floats, Ints, Kept
 from tightrope.compiled.kernels import inlined, kernel
+from tightrope.state.parts import require, stored
 
 MOST_LEVELS = 256
 """Over all category columns."""
@@ -15,6 +16,12 @@ _CODE_BITS = 49
 UNKNOWN = -1
 
 
+def _check(levels: "Levels") -> None:
+    require(0 <= levels.known[0] <= levels.room and np.count_nonzero(levels.keys) <= levels.room, "levels")
+    require(((levels.positions >= 0) & (levels.positions < levels.room)).all(), "levels")
+
+
+@stored("levels", check=_check)
 class Levels(NamedTuple):
     known: Annotated[Ints, Kept()]
     """One number: how many positions have been given out."""

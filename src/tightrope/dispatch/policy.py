@@ -80,3 +80,8 @@ def study(policy: Any, job: Job, action: int, outcomes: Floats, weight: float) -
 @operation
 def refund(policy: Any, ledger: Ledger, account: int, net_usage: float) -> None:
     """A decision was cancelled: the usage that the policy counted, less its allowance, did not happen."""
+
+
+@operation
+def forget_usage(policy: Any, fresh: Any, constraint: int, ordinary_size: float) -> None:
+    """A slip in a late usage has been taken back. `fresh` is a policy that has learned nothing. Not compiled."""

@@ -13,17 +13,18 @@ from tightrope.dispatch.options import Options, draw, guard
 from tightrope.dispatch.pending import (
     NO_SLOT,
     RETIRED,
-    SLOT_BITS,
+    TAG_BITS,
     Pending,
     find_slot,
     free_slot,
-    needs_slots,
+    needs_resizing,
     overdue_slot,
     take_slot,
 )
 from tightrope.dispatch.traffic import Traffic, count_job
 from tightrope.ledger import entries
-from tightrope.ledger.accounts import Ledger, shortfall
+from tightrope.ledger.accounts import Ledger
+from tightrope.ledger.sizes import flag_if_outsized
 
 # What `decide` and `propose` return when Python must act first. Nothing has changed then.
 NEEDS_ROOM = -1
@@ -35,6 +36,11 @@ FLAGGED = 1
 NOT_PENDING = -1
 SETTLED_BEFORE = -2
 USAGE_MISSING = -3
+
+NO_ISSUER = 0
+"""Of a replay's decisions."""
+ADMITTED = 1
+"""The tag in the ticket of a job that was not declined."""
 
 
 class State(NamedTuple):
@@ -51,7 +57,8 @@ class State(NamedTuple):
     default_reward: float
     """NaN if there is none."""
     seed: int
-    issuer: int
+    may_grow: bool
+    """False once the model has as many levels as memory allows."""
 
 
 @inlined
@@ -60,7 +67,12 @@ def decide(state: State, cells: Floats, time: float) -> tuple[int, int]:
     option = propose(state, cells, time)
     if option < 0:
         return option, 0
-    return commit(state, option), option
+    return commit(state, option, NO_ISSUER, ADMITTED), option
+
+
+@inlined
+def model_needs_room(state: State) -> bool:
+    return state.may_grow and policy.needs_room(state.policy, state.job)
 
 
 @inlined
@@ -68,7 +80,7 @@ def propose(state: State, cells: Floats, time: float) -> int:
     """The option that the policy would take. Only the clock moves: nothing is charged, counted or learned."""
     ledger, job, options = state.ledger, state.job, state.options
     clock = ledger.clock[0]
-    if needs_slots(state.pending) or policy.needs_room(state.policy, job):
+    if needs_resizing(state.pending) or model_needs_room(state):
         return NEEDS_ROOM
     read_job(job, cells)
     if max(time, clock.time) >= clock.next_boundary:
@@ -80,39 +92,40 @@ def propose(state: State, cells: Floats, time: float) -> int:
 
 
 @inlined
-def commit(state: State, action: int) -> int:
-    """Book the job last proposed for, with this option, and return its ticket."""
-    ledger, job = state.ledger, state.job
-    count_job(state.traffic, ledger, job.account_of)
-    for k in range(len(ledger.accounts)):
-        if ledger.rules[k].per_round:
-            entries.earn(ledger.rules[k], ledger.accounts[k], job.allowance.values[0, k])
-    slot = NO_SLOT
-    if action < job.account_of.shape[1]:
-        focus(job, action)
-        slot = _book(ledger, state.pending, job, action, state.issuer)
-    entries.close_round(ledger)
+def books_outsized(state: State, action: int) -> bool:
+    """Flag the accounts in which `commit` would book an outsized amount."""
+    ledger, job, found = state.ledger, state.job, False
     for i in range(len(job.allowance.sources)):
         k = job.allowance.sources[i, 1]
-        rule, account = ledger.rules[k], ledger.accounts[k]
-        if (
-            rule.hard
-            and job.allowance.values[0, k] < 0.0
-            and rule.per_round
-            and shortfall(rule, account) > 0.0
-        ):
-            account.breaches += 1
-    policy.record(state.policy, job, ledger, state.traffic, action)
-    expire(state)
-    return ledger.clock[0].rounds << SLOT_BITS | slot
+        found |= ledger.rules[k].per_round and flag_if_outsized(ledger, k, job.allowance.values[0, k])
+    for c in range(len(job.late) if action < job.account_of.shape[1] else 0):
+        found |= flag_if_outsized(ledger, job.account_of[c, action], job.charge.values[c, action])
+    return found
 
 
 @inlined
-def _book(ledger: Ledger, pending: Pending, job: Job, action: int, issuer: int) -> int:
+def commit(state: State, action: int, issuer: int, tag: int) -> int:
+    """Book the job last proposed for, with this option, and return its ticket."""
+    ledger, job = state.ledger, state.job
+    count_job(state.traffic, ledger, job.account_of)
+    entries.open_round(ledger, job.allowance.values[0])
+    ticket = (ledger.clock[0].rounds + 1) << TAG_BITS
+    if action < job.account_of.shape[1]:
+        ticket |= tag
+        focus(job, action)
+        _book(ledger, state.pending, job, action, ticket, issuer)
+    entries.close_round(ledger)
+    policy.record(state.policy, job, ledger, state.traffic, action)
+    expire(state)
+    return ticket
+
+
+@inlined
+def _book(ledger: Ledger, pending: Pending, job: Job, action: int, ticket: int, issuer: int) -> None:
     """Pay or hold an action's usage, and keep what its feedback will need."""
-    slot = take_slot(pending)
-    entry, clock = pending.slots[slot], ledger.clock[0]
-    entry.serial, entry.issuer, entry.action, entry.time = clock.rounds + 1, issuer, action, clock.time
+    slot = take_slot(pending, ticket)
+    entry = pending.slots[slot]
+    entry.issuer, entry.action, entry.time = issuer, action, ledger.clock[0].time
     entry.reward, entry.rewarded = 0.0, False
     copy(pending.context[slot], job.context)
     copy(pending.allowance[slot], job.allowance.values[0])
@@ -124,7 +137,17 @@ def _book(ledger: Ledger, pending: Pending, job: Job, action: int, issuer: int) 
             entries.pay(ledger.rules[k], ledger.accounts[k], charge)
         pending.charged[slot, c], pending.holding[slot, c] = charge, job.late[c]
         pending.expected[slot, c] = expected_usage(job, c, action)
-    return slot
+
+
+@inlined
+def settles_outsized(state: State, slot: int) -> bool:
+    """Flag the accounts in which the feedback in `state.reported` would book or release an outsized amount."""
+    pending, found = state.pending, False
+    for c in range(len(state.reported) if slot != NO_SLOT else 0):
+        k = _account_charged(state.job, c, pending.slots[slot].action)
+        if k != RETIRED and not math.isnan(state.reported[c]):
+            found |= flag_if_outsized(state.ledger, k, max(abs(state.reported[c]), pending.charged[slot, c]))
+    return found
 
 
 @inlined
@@ -208,7 +231,7 @@ def expire(state: State) -> None:
         if slot == NO_SLOT:
             return
         _absorb(state, slot, True)
-        state.pending.chain[0].expired += 1
+        state.pending.counts[0].expired += 1
 
 
 @inlined

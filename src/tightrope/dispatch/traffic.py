@@ -12,6 +12,7 @@ import numpy as np
 from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.ledger.accounts import Ledger, Rule
+from tightrope.state.parts import stored
 
 _BINS = 48
 _MEMORY = 0.75
@@ -36,6 +37,7 @@ class Outlook:
     """The jobs expected in the whole period."""
 
 
+@stored("traffic")
 class Traffic(NamedTuple):
     outlooks: Annotated[Records[Outlook], Kept("constraint")]
     current: Annotated[Floats, Kept("constraint")]
@@ -120,3 +122,14 @@ def count_job(traffic: Traffic, ledger: Ledger, account_of: Ints) -> None:
                 outlook.remaining = min(outlook.remaining, rounds_left)
         elif not rule.per_round:
             outlook.whole, outlook.remaining = ledger.horizon, max(rounds_left, 1)
+
+
+def resume_at(traffic: Traffic, ledger: Ledger, account_of: Ints) -> None:
+    """After a rewind, take each reopened period to have had its usual traffic so far."""
+    for c, outlook in enumerate(traffic.outlooks):
+        account = ledger.accounts[account_of[c, 0]]
+        if ledger.rules[account_of[c, 0]].on_calendar and outlook.start > account.period_start:
+            outlook.start, outlook.end = account.period_start, account.period_end
+            bins = int(_BINS * (ledger.clock[0].time - outlook.start) / (outlook.end - outlook.start))
+            traffic.current[c] = np.diff(traffic.usual[c]) * (np.arange(_BINS) < bins)
+            outlook.jobs, outlook.watched_from = traffic.current[c].sum(), 0.0

@@ -10,16 +10,23 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Kept, Records, records
+from tightrope.compiled.arrays import Flags, Floats, Kept, Records, column, records
 from tightrope.compiled.kernels import inlined
+from tightrope.ledger import sums
+from tightrope.ledger.calendar import EARLIEST, LATEST
+from tightrope.ledger.sums import Sum
 from tightrope.problem.constraints import AccountTerms, Constraint, Exactly
+from tightrope.state.parts import require, stored
 
 CLOSINGS_KEPT = 64
-"""How many closed periods can still be reopened by late feedback or a correction."""
+"""How many closed periods can still be reopened by late feedback, a correction or a rewind."""
 
 # Each amount is within a few roundings of the decimal that was meant, so a balance is within this
 # share of all the money that has moved.
-_ROUNDING = 2.0**-51
+ROUNDING = 2.0**-51
+_MOST_TOLERATED = 2.0**-20
+"""Of one allowance, however much has moved."""
+_LONGEST_PERIOD = 33 * 86_400
 
 
 class Rule:
@@ -35,28 +42,53 @@ class Rule:
 
 
 class Account:
-    """The history of one account. A sum's `_low` field holds what rounding would have lost."""
+    """The history of one account. The first four are the rounded values of the exact sums."""
 
     balance: float
-    balance_low: float
     used: float
-    used_low: float
     held: float
-    held_low: float
     allowed: float
-    allowed_low: float
     holds: int
     turnover: float
+    unit: float
+    """The size of the latest allowance other than 0; infinite until there has been one."""
+    scale: float
+    """The size of the largest ordinary amount of late."""
+    sized: int
+    """How many amounts `scale` has seen."""
+    backlog: float
+    peak_backlog: float
+    worst_shortfall: float
     granted: float
     period_start: float
     period_end: float
     closings: int
-    backlog: float
-    peak_backlog: float
-    worst_shortfall: float
+    forgotten: int
+    """How many of the closings have been overwritten in the ring."""
     breaches: int
     overruns: int
     unreported: int
+    refund: float
+    refund_kept: float
+    """The latest wild refund that `carry` cut short, and how much of it reached the balance."""
+    balance_sum: Sum
+    used_sum: Sum
+    held_sum: Sum
+    allowed_sum: Sum
+
+
+class Closing:
+    """A period that has ended, or a stretch of them in which nothing happened."""
+
+    start: float
+    end: float
+    idle: bool
+    granted: float
+    balance_sum: Sum
+    """Before `carry`."""
+    worst_shortfall: float
+    peak_backlog: float
+    """Both as they were before it closed."""
 
 
 class Clock:
@@ -66,14 +98,47 @@ class Clock:
     """When the first of the open calendar periods ends."""
 
 
+def _check(ledger: "Ledger") -> None:
+    """The time must lie in each open period, or else the next decision must open one."""
+    clock = ledger.clock[0]
+    require(0 <= clock.rounds < 2**38, "rounds")
+    require(clock.time == -math.inf or EARLIEST <= clock.time < LATEST, "time")
+    for name in ("holds", "sized", "closings", "forgotten", "breaches", "overruns", "unreported"):
+        counts = column(ledger.accounts, name)
+        require(((counts >= 0) & (counts < 2**62)).all(), name)
+    for rule, account in zip(ledger.rules, ledger.accounts, strict=True):
+        start, end = account.period_start, account.period_end
+        require(account.unit > 0 and 0 <= account.closings - account.forgotten <= CLOSINGS_KEPT, "accounts")
+        if rule.on_calendar and end > -math.inf:
+            require(start <= clock.time and start < end and end - start <= _LONGEST_PERIOD, "periods")
+        else:
+            require(start == -math.inf and math.isinf(end) and account.closings == 0, "periods")
+        require(rule.per_round or clock.next_boundary <= end, "periods")
+    require(not math.isnan(clock.next_boundary), "periods")
+
+
+@stored(
+    "ledger",
+    required=True,
+    check=_check,
+    not_finite=(
+        *("accounts.period_start", "accounts.period_end", "accounts.unit"),
+        *("clock.time", "clock.next_boundary"),
+    ),
+)
 class Ledger(NamedTuple):
     rules: Records[Rule]
     accounts: Annotated[Records[Account], Kept("account")]
-    closings: Annotated[Floats, Kept("account")]
-    """A ring of each account's latest closed periods: when it ended, and its balance before `carry`."""
+    closings: Annotated[Records[Closing], Kept("account")]
+    """A ring for each account."""
     clock: Annotated[Records[Clock], Kept()]
     horizon: int
     """0 if it is not known."""
+    before_round: Floats
+    """Each balance, when the latest round began."""
+    outsized: Flags
+    """The accounts for which a call has just met an outsized amount."""
+    change: Sum
 
 
 def carry_of(constraint: Constraint) -> float:
@@ -84,10 +149,15 @@ def carry_of(constraint: Constraint) -> float:
 
 def new_ledger(terms: Sequence[AccountTerms], horizon: int | None) -> Ledger:
     """A ledger with every balance at 0, and no time seen."""
-    constraints = [account.constraint for account in terms]
+    return ledger_for([account.constraint for account in terms], horizon)
+
+
+def ledger_for(constraints: Sequence[Constraint], horizon: int | None) -> Ledger:
+    """`constraints` has each account's."""
+    count = len(constraints)
     rules = records(
         Rule,
-        len(terms),
+        count,
         sign=[constraint.sign for constraint in constraints],
         exact=[isinstance(constraint, Exactly) for constraint in constraints],
         hard=[constraint.hard for constraint in constraints],
@@ -99,27 +169,25 @@ def new_ledger(terms: Sequence[AccountTerms], horizon: int | None) -> Ledger:
     any_calendar = any(constraint.on_calendar for constraint in constraints)
     return Ledger(
         rules=rules,
-        accounts=records(Account, len(terms), period_start=-math.inf, period_end=-math.inf),
-        closings=np.zeros((len(terms), CLOSINGS_KEPT if any_calendar else 0, 2)),
+        accounts=records(Account, count, period_start=-math.inf, period_end=-math.inf, unit=math.inf),
+        closings=records(Closing, (count, CLOSINGS_KEPT if any_calendar else 0)),
         clock=records(Clock, time=-math.inf, next_boundary=-math.inf if any_calendar else math.inf),
         horizon=horizon or 0,
+        before_round=np.zeros(count),
+        outsized=np.zeros(count, np.bool_),
+        change=np.zeros(sums.LENGTH),
     )
-
-
-@inlined
-def exact_sum(high: float, low: float, amount: float) -> tuple[float, float]:
-    """Add to a sum kept as two floats (Knuth's two-sum), which loses about 1e-32 of it, not 1e-16."""
-    total = high + amount
-    absorbed = total - high
-    low += (high - (total - absorbed)) + (amount - absorbed)
-    high = total + low
-    return high, low - (high - total)
 
 
 @inlined
 def tolerance(account: Account) -> float:
     """The size below which a balance cannot be told from 0, because 0.1 + 0.2 is not 0.3 in floats."""
-    return _ROUNDING * account.turnover
+    return tolerance_beside(account, account.unit)
+
+
+@inlined
+def tolerance_beside(account: Account, allowance: float) -> float:
+    return min(ROUNDING * account.turnover, _MOST_TOLERATED * allowance)
 
 
 @inlined

@@ -80,3 +80,7 @@ def seconds(time: Time, zone: tzinfo | None, key: str = "time") -> float:
     if not EARLIEST <= float(moment) < LATEST:
         raise InputError(f"{key} must be in the years 1900 to 2999 (a number is seconds), not {shown(time)}")
     return float(moment)
+
+
+def spelled(time: float) -> str:
+    return datetime.fromtimestamp(math.floor(time), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,14 +1,16 @@
 """Changes made by hand to a live ledger: corrections, and new terms for its accounts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, ValuesView
 
 import msgspec
 
-from tightrope.errors import InputError, hint, shown
+from tightrope.errors import InputError, hint, looks_like_a_number, shown
 from tightrope.ledger import entries, periods
 from tightrope.ledger.accounts import Ledger, shortfall
 from tightrope.ledger.calendar import Time, seconds
+from tightrope.ledger.rewinding import rewind
+from tightrope.ledger.sizes import OUTSIZED
 from tightrope.problem import Problem, checks
 from tightrope.problem.constraints import AccountTerms
 from tightrope.problem.values import PerItem
@@ -45,9 +47,11 @@ def refuse_change(what: str) -> None:
 
 def check_accounts_still_fit(old: Problem, new: Problem) -> None:
     for name in old.constraints.keys() & new.constraints.keys():
-        for term in ("key", "per", "timezone", "each", "late"):
+        for term in ("key", "per", "_zone_name", "each", "late"):
             if getattr(old.constraints[name], term) != getattr(new.constraints[name], term):
-                what = "the choice of at_most, at_least or exactly" if term == "key" else term
+                what = {"key": "the choice of at_most, at_least or exactly", "_zone_name": "timezone"}.get(
+                    term, term
+                )
                 raise InputError(
                     f"constraints.{name}: {what} cannot change on a live policy, because its account was "
                     "kept under it; give the constraint a new name to open a new account"
@@ -59,6 +63,13 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
 
     A smaller overdraft, or a limit made hard, breaches as a lowered allowance does.
     """
+    if any(account.period_start > ledger.clock[0].time for account in ledger.accounts):
+        rewind(ledger, new._accounts, ledger.clock[0].time)  # It was dormant during a rewind.
+    for k, (stated, account) in enumerate(zip(new._accounts, ledger.accounts, strict=True)):
+        if account.period_end > -math.inf and not isinstance(stated.allowance, str):
+            periods.open_period(
+                ledger, k, stated, ledger.clock[0].time, stated.allowance
+            )  # If it was dormant.
     periods.grant_stated(ledger, new._accounts)
     position = {account.name: k for k, account in enumerate(old._accounts)}
     for stated, rule, account in zip(new._accounts, ledger.rules, ledger.accounts, strict=True):
@@ -68,6 +79,25 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
         if stricter and shortfall(rule, account) > 0.0:
             account.breaches = before.accounts[k].breaches + 1
             entries.measure(rule, account, False)
+
+
+def flag_outsized_allowances(ledger: Ledger, old: Problem, new: Problem) -> None:
+    allowances = {account.name: account.allowance for account in new._accounts}
+    for k, account in enumerate(old._accounts):
+        was, now = account.allowance, allowances.get(account.name, 0.0)
+        if not isinstance(now, str):
+            usual = max(ledger.accounts[k].scale, 0.0 if isinstance(was, str) else abs(was))
+            ledger.outsized[k] |= abs(now) > OUTSIZED * usual
+
+
+def check_is_no_quoted_number(allowance: object, columns: Collection[str]) -> None:
+    """It would be taken for a column that no row has, and stop every decision."""
+    terms = allowance.values() if isinstance(allowance, Mapping) else allowance
+    for term in terms if isinstance(terms, list | tuple | ValuesView) else [terms]:
+        if isinstance(term, str) and term not in columns and looks_like_a_number(term):
+            raise InputError(
+                f"allowance {shown(term)} is text, which names a column; for a number, remove the quotes"
+            )
 
 
 def with_limit(problem: Problem, name: str, allowance: PerItem) -> Problem:

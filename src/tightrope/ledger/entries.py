@@ -1,33 +1,53 @@
-"""The ledger's rules: every change to a balance goes through one of these kernels.
+"""The ledger's rules: every change to a balance goes through one of these kernels, and every breach is counted here.
 
-A round is `earn`, then `pay` or `hold`, then `close_round`. `fits` is the hard guard.
+A round is `open_round`, then `pay` or `hold`, then `close_round`. `fits` is the hard guard.
 """
 
 import math
 
+from tightrope.compiled.arrays import Floats
 from tightrope.compiled.kernels import inlined, kernel
-from tightrope.ledger.accounts import Account, Ledger, Rule, exact_sum, shortfall, tolerance
+from tightrope.ledger.accounts import (
+    CLOSINGS_KEPT,
+    ROUNDING,
+    Account,
+    Ledger,
+    Rule,
+    shortfall,
+    tolerance,
+    tolerance_beside,
+)
+from tightrope.ledger.sizes import WILD, note_size
+from tightrope.ledger.sums import add, add_sum, reset
 
 
 @inlined
-def _move(account: Account, change: float) -> None:
-    account.balance, account.balance_low = exact_sum(account.balance, account.balance_low, change)
+def move(account: Account, change: float) -> None:
+    account.balance = add(account.balance_sum, change)
     account.turnover += abs(change)
     account.backlog -= change
 
 
 @inlined
+def credit(rule: Rule, account: Account, allowance: float) -> None:
+    account.allowed = add(account.allowed_sum, allowance)
+    move(account, rule.sign * allowance)
+
+
+@inlined
 def earn(rule: Rule, account: Account, allowance: float) -> None:
-    account.allowed, account.allowed_low = exact_sum(account.allowed, account.allowed_low, allowance)
-    _move(account, rule.sign * allowance)
+    """Credit the allowance of one round or period."""
+    credit(rule, account, allowance)
+    if allowance != 0.0:
+        account.unit = abs(allowance)
 
 
 @inlined
 def room(rule: Rule, account: Account, allowance: float) -> float:
     """The largest `sign * usage` that a round with this allowance may have under a hard limit."""
     earned = rule.sign * allowance if rule.per_round else 0.0
-    rounding = tolerance(account) + 2.0**-51 * (abs(earned) + rule.overdraft)
-    return account.balance + earned + rule.overdraft + rounding
+    tolerated = tolerance_beside(account, abs(earned) if earned != 0.0 else account.unit)
+    return account.balance + earned + rule.overdraft + (tolerated + ROUNDING * (abs(earned) + rule.overdraft))
 
 
 @inlined
@@ -37,22 +57,36 @@ def fits(usage: float, room_left: float) -> bool:
 
 
 @inlined
+def open_round(ledger: Ledger, allowances: Floats) -> None:
+    for k in range(len(ledger.accounts)):
+        rule, account = ledger.rules[k], ledger.accounts[k]
+        ledger.before_round[k] = account.balance
+        if rule.per_round:
+            earn(rule, account, allowances[k])
+            note_size(account, allowances[k])
+
+
+@inlined
 def pay(rule: Rule, account: Account, usage: float) -> None:
-    account.used, account.used_low = exact_sum(account.used, account.used_low, usage)
-    _move(account, -rule.sign * usage)
+    account.used = add(account.used_sum, usage)
+    move(account, -rule.sign * usage)
+    note_size(account, usage)
 
 
 @inlined
 def hold(rule: Rule, account: Account, amount: float) -> None:
-    account.held, account.held_low = exact_sum(account.held, account.held_low, amount)
+    account.held = add(account.held_sum, amount)
     account.holds += 1
-    _move(account, -rule.sign * amount)
+    move(account, -rule.sign * amount)
+    note_size(account, amount)
 
 
 @inlined
 def clip(rule: Rule, account: Account) -> None:
     if account.balance > rule.carry:
-        account.balance, account.balance_low = rule.carry, 0.0
+        if account.balance - rule.carry > WILD * account.scale:
+            account.turnover = rule.carry  # The rounding so far goes with the balance that is lost.
+        account.balance = reset(account.balance_sum, rule.carry)
 
 
 @inlined
@@ -75,42 +109,9 @@ def run_is_over(ledger: Ledger, rule: Rule) -> bool:
     return not rule.on_calendar and 0 < ledger.horizon <= ledger.clock[0].rounds
 
 
-@kernel
-def close_round(ledger: Ledger) -> None:
-    ledger.clock[0].rounds += 1
-    for k in range(len(ledger.accounts)):
-        rule, account = ledger.rules[k], ledger.accounts[k]
-        if rule.per_round:
-            clip(rule, account)
-        measure(rule, account, run_is_over(ledger, rule))
-
-
-@kernel
-def _through_closings(ledger: Ledger, k: int, change: float, time: float) -> tuple[float, float]:
-    """Apply a change to the closed period that had `time`.
-
-    Returns what reaches the open period, and the lowest balance to which a closed one fell.
-    """
-    carry, count, closings = ledger.rules[k].carry, ledger.accounts[k].closings, ledger.closings[k]
-    oldest = max(0, count - len(closings))
-    if oldest > 0 and time < closings[oldest % len(closings), 0]:
-        # The period may be older than any that is kept: drop a refund, but never a charge.
-        return (change if change < 0.0 or carry == math.inf else 0.0), 0.0
-    lowest = 0.0
-    for position in range(oldest, count):
-        closing = closings[position % len(closings)]
-        if time < closing[0]:
-            kept_before = min(closing[1], carry)
-            closing[1] += change
-            if change < 0.0:
-                lowest = min(lowest, closing[1])
-            change = min(closing[1], carry) - kept_before
-    return change, lowest
-
-
 @inlined
-def after_adjusting(ledger: Ledger, k: int, balance_before: float) -> None:
-    """Close an entry made between rounds, which is the only way that a hard limit can be breached."""
+def close_entry(ledger: Ledger, k: int, balance_before: float) -> None:
+    """End a round, or an entry made between rounds. It is a breach if it took a hard balance (further) short."""
     rule, account = ledger.rules[k], ledger.accounts[k]
     if rule.per_round:
         clip(rule, account)
@@ -120,29 +121,93 @@ def after_adjusting(ledger: Ledger, k: int, balance_before: float) -> None:
 
 
 @kernel
+def close_round(ledger: Ledger) -> None:
+    ledger.clock[0].rounds += 1
+    for k in range(len(ledger.accounts)):
+        close_entry(ledger, k, ledger.before_round[k])
+
+
+@kernel
+def _through_closings(ledger: Ledger, k: int, time: float) -> float:
+    """Apply `ledger.change` to the closed period that had `time`, and leave in it what reaches the open one.
+
+    Returns the lowest balance to which a closed period fell.
+    """
+    account, carry, change = ledger.accounts[k], ledger.rules[k].carry, ledger.change
+    if account.forgotten > 0 and time < ledger.closings[k, account.forgotten % CLOSINGS_KEPT].end:
+        # The period may be older than any that is kept: drop a refund, but never a charge.
+        if change[0] > 0.0 and carry < math.inf:
+            reset(change, 0.0)
+        return 0.0
+    lowest = 0.0
+    for position in range(account.forgotten, account.closings):
+        closing = ledger.closings[k, position % CLOSINGS_KEPT]
+        if time < closing.end:
+            balance, is_charge = closing.balance_sum, change[0] < 0.0
+            was_clipped = balance[0] > carry
+            add_sum(balance, change, 1.0)
+            lowest = min(lowest, balance[0]) if is_charge else lowest
+            if was_clipped:
+                reset(change, 0.0)
+                if balance[0] < carry:
+                    add_sum(change, balance, 1.0)
+                    add(change, -carry)
+            elif balance[0] > carry:
+                add_sum(change, balance, -1.0)
+                add(change, carry)
+    return lowest
+
+
+@inlined
+def _net_of_lost_refund(rule: Rule, account: Account, change: float) -> float:
+    """`carry` cuts a wild refund short at once. So taking it back takes only what it had added."""
+    if change < 0.0 and abs(change + account.refund) < 2.0**-10 * account.refund:
+        change, account.refund = (change + account.refund) - account.refund_kept, 0.0
+    elif change > WILD * account.scale > 0.0 and account.balance + change / 2.0 > rule.carry:
+        account.refund, account.refund_kept = change, rule.carry - account.balance
+    return change
+
+
+@kernel
 def _revise(ledger: Ledger, k: int, released: float, usage: float, time: float) -> None:
     """Give back `released` and charge `usage`, in the period of a decision made at `time`."""
-    rule, account = ledger.rules[k], ledger.accounts[k]
-    account.used, account.used_low = exact_sum(account.used, account.used_low, usage)
+    rule, account, change = ledger.rules[k], ledger.accounts[k], ledger.change
+    account.used = add(account.used_sum, usage)
     if time < account.period_start:
-        change, lowest = _through_closings(ledger, k, rule.sign * (released - usage), time)
-        _move(account, change)
+        reset(change, rule.sign * released)
+        add(change, -rule.sign * usage)
+        lowest = _through_closings(ledger, k, time)
+        account.balance = add_sum(account.balance_sum, change, 1.0)
+        account.turnover += abs(change[0])
         if -lowest - rule.overdraft > 2.0 * tolerance(account):
             account.worst_shortfall = max(account.worst_shortfall, -lowest - rule.overdraft)
-            # `after_adjusting` counts the breach if it reaches the open period.
+            # `close_entry` counts the breach if it reaches the open period.
             if rule.hard and shortfall(rule, account) == 0.0:
                 account.breaches += 1
     else:
-        _move(account, rule.sign * released)
-        _move(account, -rule.sign * usage)
+        move(account, rule.sign * released)
+        charge = -rule.sign * usage
+        move(account, _net_of_lost_refund(rule, account, charge) if rule.per_round else charge)
+    _forget_if_taken_back(account, max(abs(released), abs(usage)))
+
+
+@inlined
+def _net_flow(account: Account) -> float:
+    return abs(account.allowed) + abs(account.used) + account.held
+
+
+@inlined
+def _forget_if_taken_back(account: Account, size: float) -> None:
+    """An entry that dwarfs all that remains has cancelled a slip, and must leave no tolerance or backlog."""
+    if size > 16.0 * _net_flow(account):
+        account.turnover = min(account.turnover, 2.0 * _net_flow(account))
+        account.backlog = min(account.backlog, _net_flow(account))
 
 
 @inlined
 def _release(account: Account, amount: float) -> None:
     account.holds -= 1
-    account.held, account.held_low = exact_sum(account.held, account.held_low, -amount)
-    if account.holds == 0:
-        account.held, account.held_low = 0.0, 0.0
+    account.held = add(account.held_sum, -amount) if account.holds else reset(account.held_sum, 0.0)
 
 
 @kernel
@@ -152,7 +217,8 @@ def settle(ledger: Ledger, k: int, held: float, usage: float, time: float) -> No
     before = account.balance
     _release(account, held)
     _revise(ledger, k, held, usage, time)
-    after_adjusting(ledger, k, before)
+    note_size(account, usage)
+    close_entry(ledger, k, before)
 
 
 @kernel
@@ -161,10 +227,8 @@ def correct(ledger: Ledger, k: int, usage: float, time: float) -> None:
     account = ledger.accounts[k]
     before = account.balance
     _revise(ledger, k, 0.0, usage, time)
-    # A huge slip that has been taken back must not leave the guard a huge tolerance.
-    net = abs(account.allowed) + abs(account.used) + account.held
-    account.turnover = min(account.turnover, 2.0 * net)
-    after_adjusting(ledger, k, before)
+    account.turnover = min(account.turnover, 2.0 * _net_flow(account))
+    close_entry(ledger, k, before)
 
 
 @kernel
@@ -182,6 +246,7 @@ def undo(ledger: Ledger, k: int, held: float, paid: float, allowance: float, tim
         taken = allowance
         if not rule.exact:
             taken = rule.sign * min(rule.sign * allowance, max(account.balance + rule.overdraft, 0.0))
-        earn(rule, account, -taken)
-    after_adjusting(ledger, k, before)
+        credit(rule, account, -taken)
+        _forget_if_taken_back(account, abs(taken))
+    close_entry(ledger, k, before)
     return taken

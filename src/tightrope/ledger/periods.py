@@ -10,8 +10,8 @@ from zoneinfo import ZoneInfo
 
 from tightrope.compiled.arrays import Floats
 from tightrope.ledger import entries
-from tightrope.ledger.accounts import Ledger
-from tightrope.ledger.calendar import period_at, periods_between
+from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger
+from tightrope.ledger.calendar import Period, period_at, periods_between
 from tightrope.problem.constraints import AccountTerms
 
 
@@ -27,10 +27,10 @@ def grant(ledger: Ledger, k: int, allowance: float) -> None:
     if allowance != account.granted:
         # A grant that is withdrawn cancels exactly, so even a huge one leaves no rounding to tolerate.
         before, turnover = account.balance, max(account.turnover - abs(account.granted), 0.0)
-        entries.earn(rule, account, -account.granted)
+        entries.credit(rule, account, -account.granted)
         entries.earn(rule, account, allowance)
         account.granted, account.turnover = allowance, turnover + abs(allowance)
-        entries.after_adjusting(ledger, k, before)
+        entries.close_entry(ledger, k, before)
 
 
 def grant_stated(ledger: Ledger, terms: Sequence[AccountTerms]) -> None:
@@ -58,34 +58,44 @@ def open_periods(
         return
     next_boundary = math.inf
     for k, stated in enumerate(terms):
-        rule, account, constraint = ledger.rules[k], ledger.accounts[k], stated.constraint
-        if rule.per_round:
-            continue
-        allowance = stated.allowance if allowances is None else float(allowances[k])
-        if time >= account.period_end and not isinstance(allowance, str):
-            start, end = -math.inf, math.inf
-            if rule.on_calendar:
-                start, end = period_at(time, constraint.per, constraint._zone)
-            if account.period_end > -math.inf:
-                start = max(start, account.period_end)
-                idle = periods_between(account.period_end, start, constraint.per)
-                _close(ledger, k, account.period_end)
-                if idle:
-                    entries.earn(rule, account, idle * account.granted)
-                    _close(ledger, k, start)
-                entries.earn(rule, account, allowance)
-                account.granted = allowance
-            grant(ledger, k, allowance)
-            account.period_start, account.period_end = start, end
-        next_boundary = min(next_boundary, account.period_end)
+        if not ledger.rules[k].per_round:
+            allowance = stated.allowance if allowances is None else float(allowances[k])
+            if not isinstance(allowance, str):
+                open_period(ledger, k, stated, time, allowance)
+            next_boundary = min(next_boundary, ledger.accounts[k].period_end)
     ledger.clock[0].next_boundary = next_boundary
 
 
-def _close(ledger: Ledger, k: int, end: float) -> None:
+def open_period(ledger: Ledger, k: int, stated: AccountTerms, time: float, allowance: float) -> None:
+    """If one account's period has ended by `time`, close it, and open the one that has `time`."""
+    rule, account, constraint = ledger.rules[k], ledger.accounts[k], stated.constraint
+    if time < account.period_end:
+        return
+    start, end = -math.inf, math.inf
+    if rule.on_calendar:
+        start, end = period_at(time, constraint.per, constraint._zone)
+    if account.period_end > -math.inf:
+        start = max(start, account.period_end)
+        idle = periods_between(account.period_end, start, constraint.per)
+        _close(ledger, k, Period(account.period_start, account.period_end), account.granted, False)
+        if idle:
+            entries.credit(rule, account, idle * account.granted)
+            _close(ledger, k, Period(account.period_end, start), idle * account.granted, True)
+        entries.earn(rule, account, allowance)
+        account.granted = allowance
+    grant(ledger, k, allowance)
+    account.period_start, account.period_end = start, end
+
+
+def _close(ledger: Ledger, k: int, period: Period, granted: float, idle: bool) -> None:
     rule, account = ledger.rules[k], ledger.accounts[k]
-    entries.measure(rule, account, True)
-    ledger.closings[k, account.closings % ledger.closings.shape[1]] = end, account.balance
+    closing = ledger.closings[k, account.closings % CLOSINGS_KEPT]
+    closing.start, closing.end, closing.granted, closing.idle = *period, granted, idle
+    closing.worst_shortfall, closing.peak_backlog = account.worst_shortfall, account.peak_backlog
+    closing.balance_sum[:] = account.balance_sum
     account.closings += 1
+    account.forgotten = max(account.forgotten, account.closings - CLOSINGS_KEPT)
+    entries.measure(rule, account, True)
     if account.balance > rule.carry:
         account.turnover = rule.carry  # The rounding so far goes with the balance that is lost.
     entries.clip(rule, account)

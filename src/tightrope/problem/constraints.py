@@ -13,6 +13,7 @@ from tightrope.problem.values import PerItem, Term
 
 CALENDAR_PERIODS = ("minute", "hour", "day", "week", "month")
 MOST_CONSTRAINTS = 10_000
+_NAMES_OF_UTC = ("UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich")
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,12 @@ class Constraint:
     @property
     def _zone(self) -> ZoneInfo:
         return ZoneInfo(str(self.timezone or "UTC"))
+
+    @property
+    def _zone_name(self) -> str:
+        """The time zone, with one spelling for all the names of UTC."""
+        name = str(self.timezone or "UTC")
+        return "UTC" if name.removeprefix("Etc/") in _NAMES_OF_UTC else name
 
     def to_keys(self) -> dict[str, Any]:
         """The constraint as a problem file states it."""

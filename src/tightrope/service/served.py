@@ -187,7 +187,7 @@ class ServedAllocator(Served):
         if feedback != messages.Feedback(row=feedback.row):
             raise InputError(f"{self.name} allocates, so its feedback has only the round's row")
         if feedback.row is not None:  # Checked whole, so that the error can point to a misspelt column.
-            self.policy._read(feedback.row)
+            self.policy._read_row(feedback.row)
         return self._enter(entries.Observed(id, self._kept(feedback.row)), now)
 
     def _pending(self) -> int:

@@ -28,6 +28,7 @@ from tightrope.compiled.symmetric import (
     set_scaled,
     vectors,
 )
+from tightrope.state.parts import stored
 
 _REGRESSORS, _FIRST_SEASONAL = 5, 3
 _OUTLIER = 5.0
@@ -59,6 +60,7 @@ class Trust:
     leads: float
 
 
+@stored("forecast")
 class Forecast(NamedTuple):
     trust: Annotated[Records[Trust], Kept()]
     series: Annotated[Records[Series], Kept("cell")]

@@ -16,6 +16,7 @@ from tightrope.allocate.operations import cost_curvature, cost_gradient, minimis
 from tightrope.allocate.policy import Round, choose, copy, update
 from tightrope.compiled.arrays import Floats, Kept, Records, records
 from tightrope.compiled.kernels import vectorised
+from tightrope.state.parts import stored
 
 _FIRST_STRIDE = 0.1
 _SHORTEST_STRIDE = 0.01
@@ -27,6 +28,7 @@ class Stride:
     last_move: float
 
 
+@stored("policy")
 class AutoAfter(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     pricing: Pricing
@@ -38,6 +40,7 @@ class AutoAfter(NamedTuple):
     steps: Floats
 
 
+@stored("policy")
 class AutoBefore(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     pricing: Pricing

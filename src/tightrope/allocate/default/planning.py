@@ -16,6 +16,7 @@ from tightrope.allocate.policy import Round, choose, copy, update
 from tightrope.compiled.arrays import Floats, Ints, Kept
 from tightrope.compiled.binding import load
 from tightrope.compiled.kernels import inlined, kernel
+from tightrope.state.parts import stored
 
 _MOST_ACCOUNTS_TRIMMED = 8
 """Trimming searches each account's price in turn. With more accounts, prices and the guard do without it."""
@@ -24,6 +25,7 @@ _DEAREST, _DEAREST_IF_HARD = 20.0, 1e5
 _BISECTIONS = 60
 
 
+@stored("policy")
 class Planner(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     planned_prices: Annotated[Floats, Kept("account")]

@@ -19,6 +19,7 @@ from tightrope.allocate.operations import overlaps, reach, tangents_at
 from tightrope.allocate.policy import Round
 from tightrope.compiled.arrays import Floats, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
+from tightrope.state.parts import stored
 
 FASTEST_RATE = 0.5
 _CRUISING_RATE = 0.3
@@ -39,6 +40,7 @@ class AccountScale:
     """The mean excess, with each round weighted by its number."""
 
 
+@stored("gradient_prices")
 class Pricing(NamedTuple):
     queues: Annotated[Floats, Kept("account")]
     cost_scale: Annotated[Records[CostScale], Kept()]

@@ -25,6 +25,7 @@ from tightrope.allocate.policy import Round
 from tightrope.compiled.arrays import Floats, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.random import scramble
+from tightrope.state.parts import stored
 
 _PULL = 0.03
 """A flat cost is bent towards the mean allocation by this share of its slope, so that it can settle."""
@@ -50,6 +51,7 @@ class Lever:
     expected_excess: float
 
 
+@stored("response")
 class Response(NamedTuple):
     levers: Annotated[Records[Lever], Kept("account")]
     base_prices: Annotated[Floats, Kept("account")]

@@ -7,6 +7,7 @@ import numpy as np
 
 from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel, vectorised
+from tightrope.state.parts import require, stored
 
 _WATCHED = 8
 _LONGEST_FOUND = 512
@@ -24,6 +25,12 @@ class Cycle:
     next_look: int
 
 
+def _check(season: "Season") -> None:
+    cycle = season.cycle[0]
+    require(0 <= cycle.length <= season.longest and cycle.since >= 0 and cycle.next_look >= 0, "season")
+
+
+@stored("season", check=_check)
 class Season(NamedTuple):
     cycle: Annotated[Records[Cycle], Kept()]
     recent: Annotated[Floats, Kept("watched", "round")]

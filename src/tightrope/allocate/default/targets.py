@@ -10,6 +10,7 @@ from tightrope.allocate.policy import Round
 from tightrope.compiled.arrays import Floats, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.ledger.accounts import Rule
+from tightrope.state.parts import stored
 
 _REPAY, _SPEND = 0.25, 0.5
 """The shares of the time left over which a debt is repaid, and a surplus spent."""
@@ -31,6 +32,7 @@ class Swing:
     """The mean size of the debt."""
 
 
+@stored("targets")
 class Targets(NamedTuple):
     swings: Annotated[Records[Swing], Kept("account")]
     usual: Annotated[Floats, Kept("account")]

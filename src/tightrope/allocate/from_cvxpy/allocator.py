@@ -64,7 +64,7 @@ class CvxpyAllocator(Allocator):
             raise InputError("policy.start breaks a constraint that must hold in every round")
         self._open(Engine(model, policy))
 
-    def _read(self, row: Mapping[str, Any]) -> None:
+    def _read_row(self, row: Mapping[str, Any]) -> None:
         values = self._program.checked_values(row)
         if self._program.domain_parameters:
             self._follow_domain(values)

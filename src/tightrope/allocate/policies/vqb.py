@@ -36,6 +36,7 @@ from tightrope.compiled.schedules import packed_schedule, scheduled
 from tightrope.errors import UnfitError
 from tightrope.problem import checks, values
 from tightrope.problem.settings import schedule
+from tightrope.state.parts import stored
 
 _SETTINGS: dict[str, Callable[[str, Any], Any]] = {
     "start": values.frozen,
@@ -61,12 +62,14 @@ class NoPath(NamedTuple):
     unused: int = 0
 
 
+@stored("optima_path")
 class OptimaPath(NamedTuple):
     solver: Any
     last: Annotated[Floats, Kept("variable")]
     latest: Floats
 
 
+@stored("policy")
 class Vqb(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     planned: Annotated[Floats, Kept("variable")]

@@ -78,7 +78,7 @@ class AllocateReplay(Replay):
             objective=engine.total_cost,
             hindsight=None,
             yardsticks={},
-            constraints=engine.accounts(),
+            constraints=engine.statements(),
             infeasible=[],
             measures=own_measures(engine),
             notes=notes,
@@ -183,7 +183,7 @@ def _yardsticks(model: Model, resolving: Engine | None, notes: list[str]) -> dic
         )
     behind = {
         name: account.shortfall
-        for name, account in resolving.accounts().items()
+        for name, account in resolving.statements().items()
         if account.shortfall > 1e-8 * abs(account.allowance)  # Less is the solver's rounding.
     }
     return {_resolving_key(resolving): Yardstick(objective=resolving.total_cost, shortfall=behind)}

@@ -222,7 +222,7 @@ def _feedback_notes(engine: Engine, rewards: Floats) -> list[str]:
         notes.append(
             f"{missing:,} decisions had an empty {goal} cell. Totals count an empty cell as {counted}."
         )
-    if expired := int(engine.state.pending.chain[0].expired):
+    if expired := int(engine.state.pending.counts[0].expired):
         notes.append(
             f"{expired:,} decisions expired before their feedback came "
             f"(timeout = {problem.timeout:g} seconds, max_pending = {problem.max_pending:,})."

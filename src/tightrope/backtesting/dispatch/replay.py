@@ -86,7 +86,7 @@ def give_feedback(state: step.State, ticket: int, reward: float, bills: Floats) 
         if state.job.late[c]:
             state.reported[c] = bills[c]
             complete = complete and (state.job.has_hold[c] or not math.isnan(bills[c]))
-    step.learn(state, ticket, state.issuer, reward, complete)
+    step.learn(state, ticket, step.NO_ISSUER, reward, complete)
 
 
 @Entry

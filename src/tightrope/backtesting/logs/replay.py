@@ -52,7 +52,7 @@ def _deliver(state: step.State, tape: LogTape, at: int) -> None:
         reward = read_outcome(state, tape.feedback, tape.cells[row], option, state.reported)
         give_feedback(state, ticket, reward, state.reported)
     else:
-        step.learn(state, ticket, state.issuer, math.nan, True)
+        step.learn(state, ticket, step.NO_ISSUER, math.nan, True)
 
 
 @inlined
@@ -79,7 +79,7 @@ def _play(state: step.State, tape: LogTape, start: int, stop: int) -> tuple[int,
             rounds.rows[at], rounds.options[at] = row, option
             rounds.probabilities[at] = state.options.probability[option]
             rounds.estimates[at] = state.options.estimate[option]
-            rounds.tickets[at] = step.commit(state, option)
+            rounds.tickets[at] = step.commit(state, option, step.NO_ISSUER, step.ADMITTED)
             note_extremes(state.ledger, tape.extremes)
         # The last position also delivers the feedback that is still on its way.
         last = position == len(tape.order) - 1

@@ -14,6 +14,7 @@ import numpy as np
 from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.symmetric import add_scaled, clear, dot, padded, set_scaled, vectors
+from tightrope.state.parts import stored
 
 SKETCH = 16
 _FIRST_STEP = 0.3
@@ -28,6 +29,7 @@ class Spread:
     """The mean squared cosine between one row and the next: one over the number of directions that matter."""
 
 
+@stored("embeddings")
 class Embeddings(NamedTuple):
     """By column, and along the last axis by cell."""
 

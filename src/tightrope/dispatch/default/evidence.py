@@ -36,6 +36,7 @@ from tightrope.dispatch.default.regression import Regression, average, spread
 from tightrope.dispatch.default.scales import Scales
 from tightrope.dispatch.job import Job
 from tightrope.dispatch.levels import column_of
+from tightrope.state.parts import stored
 
 _OWN, _SHARED = 0, 1
 _SMALLEST, _LARGEST = 1e-7, 1e3
@@ -53,6 +54,7 @@ _NOISE_PATIENCE = 15.0
 """The lessons after which an action's own noise counts as much as the pooled one, per unit of kurtosis."""
 
 
+@stored("priors")
 class Priors(NamedTuple):
     """Variances in units of the noise. The axis of length 2 is an action's own part, then the shared one."""
 

@@ -14,6 +14,7 @@ from tightrope.dispatch.default.regression import REWARD, Regression
 from tightrope.dispatch.job import Job, expected_usage, focus
 from tightrope.dispatch.levels import UNKNOWN
 from tightrope.ledger.accounts import Ledger
+from tightrope.state.parts import stored
 
 _REBUILD_GROWTH = 6.0
 """A rebuild is due when the lessons have grown by one part in this many."""
@@ -28,6 +29,7 @@ class Progress:
     lessons_to_rebuild: float
 
 
+@stored("learner")
 class Learner(NamedTuple):
     features: Features
     regression: Regression

@@ -17,6 +17,7 @@ from tightrope.dispatch.default.regression import REWARD, lessons
 from tightrope.dispatch.job import Job, expected_usage
 from tightrope.dispatch.options import ALLOWED, Options
 from tightrope.ledger.accounts import Ledger
+from tightrope.state.parts import stored
 
 _FOR_JOB, _FOR_MEAN = 0.3, 0.5
 _TRIALS = 0.5
@@ -30,6 +31,7 @@ class Trials:
     waiting: float
 
 
+@stored("exploration")
 class Optimism(NamedTuple):
     trials: Annotated[Records[Trials], Kept("action")]
     noise: Floats

@@ -11,6 +11,7 @@ from tightrope.compiled.kernels import inlined, kernel
 from tightrope.dispatch.job import Job, expected_usage
 from tightrope.dispatch.traffic import Outlook, Traffic
 from tightrope.ledger.accounts import Account, Ledger, Rule, shortfall
+from tightrope.ledger.sizes import OUTSIZED
 
 _GAIN = 0.45
 """A lower gain chases noise and cycles less, and lets the balance swing more."""
@@ -113,7 +114,9 @@ def advance(
                 allowance = _even_share(queue, rule, account.balance + usage, traffic.outlooks[c])
                 most_rounds = min(max(traffic.outlooks[c].whole, 1.0), memory)
             excess = usage + revision - allowance
-            _count(queue, excess, allowance, most_rounds)
+            # Nor must one row's wild allowance, which `carry` may clip with no correction to follow.
+            bound = OUTSIZED * account.scale if abs(allowance) > OUTSIZED * account.scale > 0.0 else math.inf
+            _count(queue, min(abs(excess), bound), allowance if bound == math.inf else 0.0, most_rounds)
             queue.length += excess + (
                 _nudge(queue, rule, account, len(queues), rounds_left) if rule.per_round else 0.0
             )

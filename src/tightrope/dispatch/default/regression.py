@@ -13,6 +13,7 @@ from tightrope.compiled.arrays import Flags, Floats, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.symmetric import add_outer, add_scaled, dot, matrices, multiply, set_scaled, vectors
 from tightrope.dispatch.default.features import Features, size_of, spell_out
+from tightrope.state.parts import stored
 
 REWARD = 0
 
@@ -43,6 +44,7 @@ class Fit:
     """The variance that the fit was built for. `inverse` is in this unit."""
 
 
+@stored("regression")
 class Regression(NamedTuple):
     outcomes: Annotated[Records[Outcome], Kept("outcome")]
     fits: Annotated[Records[Fit], Kept("outcome", "action")]

@@ -13,6 +13,7 @@ import numpy as np
 from tightrope.compiled.arrays import Floats, Kept
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.symmetric import vectors
+from tightrope.state.parts import require, stored
 
 FIRST_VALUES = 16
 _BAND = 6.0
@@ -20,6 +21,11 @@ _BAND = 6.0
 _UNBOUNDED = 1e101
 
 
+def _check(scales: "Scales") -> None:
+    require(np.isin(scales.first_count, range(FIRST_VALUES + 1)).all(), "scales")
+
+
+@stored("scales", check=_check)
 class Scales(NamedTuple):
     first_values: Annotated[Floats, Kept()]
     """In rising order."""

@@ -21,6 +21,7 @@ from tightrope.dispatch.levels import (
     new_levels,
     position_of,
 )
+from tightrope.state.parts import require, stored
 
 _ADMITTED_AT_ONCE = 16
 _SIGHTINGS_NEEDED = 3
@@ -35,6 +36,12 @@ class Review:
     wants_room: bool
 
 
+def _check(vocabulary: "Vocabulary") -> None:
+    columns = range(len(vocabulary.admitted))
+    require(all(key == 0 or column_of(key) in columns for key in vocabulary.key_at.tolist()), "vocabulary")
+
+
+@stored("vocabulary", check=_check)
 class Vocabulary(NamedTuple):
     levels: Levels
     key_at: Annotated[Ints, Kept()]
@@ -111,7 +118,7 @@ def drop_rare(vocabulary: Vocabulary) -> bool:
     levels, review = vocabulary.levels, vocabulary.review[0]
     if review.rows < _REVIEW_AFTER:
         return False
-    crowded = levels.known[0] == MOST_LEVELS
+    crowded = levels.known[0] == levels.room > 0
     if crowded:
         for place in range(len(levels.keys)):
             levels.keys[place] = 0

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Kept, Records, records
+from tightrope.compiled.arrays import Floats, Kept, Records, column, records, reset_along
 from tightrope.compiled.kernels import inlined
 from tightrope.dispatch import policy
 from tightrope.dispatch.default import features, learner, optimism, pricing, vocabulary
@@ -24,10 +24,12 @@ from tightrope.dispatch.options import Options, score_against_prices
 from tightrope.dispatch.traffic import Traffic
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
+from tightrope.state.parts import stored
 
 SETTINGS: dict[str, Callable[[str, Any], Any]] = {"memory": partial(checks.number, least=20)}
 
 
+@stored("policy")
 class Auto(NamedTuple):
     learner: Learner
     optimism: Optimism
@@ -108,9 +110,9 @@ def _learn_usage(
     # The ledger has charged it in full.
     usage = outcome.usage
     if outcome.held > 0.0:
-        usage = min(usage, 2.0 * outcome.held)
+        usage = min(max(usage, -2.0 * outcome.held), 2.0 * outcome.held)
     elif seen.weight >= 100.0 and seen.highest > 0.0:
-        usage = min(usage, 100.0 * seen.highest)
+        usage = min(max(usage, -100.0 * max(seen.highest, -seen.lowest)), 100.0 * seen.highest)
     state.queues[outcome.account].revision += ledger.rules[outcome.account].sign * (usage - outcome.expected)
     if outcome.reported and action >= 0:
         learner.learn(state.learner, job, context, target, action, usage, 1.0)
@@ -132,3 +134,13 @@ def _study(state: Auto, job: Job, action: int, outcomes: Floats, weight: float) 
 @policy.refund.register(Auto)
 def _refund(state: Auto, ledger: Ledger, account: int, net_usage: float) -> None:
     state.queues[account].revision -= ledger.rules[account].sign * net_usage
+
+
+@policy.forget_usage.register(Auto)
+def _forget_usage(state: Auto, fresh: Auto, constraint: int, ordinary_size: float) -> None:
+    outcome = state.learner.outcome_of[constraint]
+    seen = state.learner.regression.outcomes[outcome]
+    # A hold has usually kept the slip out of the model.
+    if max(seen.highest, -seen.lowest) > 8.0 * ordinary_size:
+        reset_along(state.learner, fresh.learner, "outcome", outcome)
+        column(state.optimism.trials, "chosen")[:] = 0.0  # Forced trials bring each action's bill again.

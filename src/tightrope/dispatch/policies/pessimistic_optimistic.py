@@ -36,6 +36,7 @@ from tightrope.errors import InputError
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
 from tightrope.problem.settings import Schedule, schedule
+from tightrope.state.parts import stored
 
 SETTINGS = (
     units.SETTINGS
@@ -53,6 +54,7 @@ SETTINGS = (
 check = needs.plain_context
 
 
+@stored("policy")
 class PessimisticOptimistic(NamedTuple):
     model: Linear
     queues: Annotated[Floats, Kept("account")]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.compiled.arrays import Floats, Ints, reset_along
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.dispatch import hybrid_ridge, policy
 from tightrope.dispatch.hybrid_ridge import HybridRidge
@@ -117,6 +117,7 @@ def learns(state_class: type) -> None:
     policy.learn_reward.register(state_class)(_learn_reward)
     policy.learn_usage.register(state_class)(_learn_usage)
     policy.study.register(state_class)(_study)
+    policy.forget_usage.register(state_class)(_forget_usage)
 
 
 def _needs_room(state: Any, job: Job) -> bool:
@@ -140,3 +141,8 @@ def _study(state: Any, job: Job, action: int, outcomes: Floats, weight: float) -
     learn_reward(state.model, job, job.context, action, outcomes[0], weight)
     for c in range(len(job.late)):
         learn_usage(state.model, job, job.context, c, action, outcomes[1 + c], weight)
+
+
+def _forget_usage(state: Any, fresh: Any, constraint: int, ordinary_size: float) -> None:
+    if (outcome := state.model.outcome_of[constraint]) != REWARD:
+        reset_along(state.model, fresh.model, "outcome", outcome)

@@ -1,0 +1,36 @@
+"""How large an account's amounts usually are, by which a slip can be told from an ordinary entry."""
+
+from tightrope.compiled.kernels import inlined
+from tightrope.ledger.accounts import Account, Ledger
+
+OUTSIZED = 64.0
+"""An amount is outsized at this many times the account's scale. It is booked like any other."""
+WILD = 2.0**20
+"""At this many times the scale, no honest traffic explains it."""
+SETTLED_AFTER = 16
+"""The amounts that it takes before the scale can be relied on."""
+_KEPT = 1.0 - 2.0**-10
+
+
+@inlined
+def note_size(account: Account, amount: float) -> None:
+    """One slip at most doubles the scale, even if it came first. A lasting jump gets through in a few entries."""
+    size = abs(amount)
+    if size > 0.0:
+        if account.sized < 2:
+            account.scale = min(size, account.scale) if account.sized else size
+        elif size > OUTSIZED * account.scale:
+            account.scale *= 2.0
+        else:
+            account.scale = max(size, _KEPT * account.scale)
+        account.sized += 1
+
+
+@inlined
+def flag_if_outsized(ledger: Ledger, k: int, amount: float) -> bool:
+    """Until there is a scale, any amount may be."""
+    account = ledger.accounts[k]
+    outsized = abs(amount) > (OUTSIZED * account.scale if account.sized >= 2 else 0.0)
+    if outsized:
+        ledger.outsized[k] = True
+    return outsized

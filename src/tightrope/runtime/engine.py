@@ -1,0 +1,95 @@
+"""What a live policy needs of either shape's engine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from tightrope.compiled.arrays import history
+from tightrope.ledger import periods
+from tightrope.ledger.accounts import Ledger
+from tightrope.ledger.changes import open_under_new_terms
+from tightrope.ledger.dormant import exchanged, new_dormant
+from tightrope.problem import Problem
+from tightrope.runtime.slips import RestorePoint
+from tightrope.state.parts import Saved
+from tightrope.types import AccountStatement, Correction
+
+
+class Engine(ABC):
+    """A problem's state, and the history that is kept beside it in Python.
+
+    Attributes are replaced, never changed in place, so that a shallow copy remembers them. The exceptions are
+    the arrays of `state`, and `corrections`, which only grows.
+    """
+
+    state: Any
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.zone = periods.local_zone(problem._accounts)
+        self.corrections: list[Correction] = []
+        self.on_wall_clock = False
+        """Did the latest decision take its time from the clock? Then time passes between decisions too."""
+        self.dormant = new_dormant()
+        self.restore_points: tuple[RestorePoint, ...] = ()
+
+    @property
+    @abstractmethod
+    def ledger(self) -> Ledger: ...
+
+    @property
+    @abstractmethod
+    def columns(self) -> Collection[str]:
+        """Those that a row is read from."""
+
+    @property
+    @abstractmethod
+    def waiting(self) -> int:
+        """How many decisions wait for feedback."""
+
+    @abstractmethod
+    def statements(self) -> dict[str, AccountStatement]: ...
+
+    @abstractmethod
+    def is_behind(self, now: float | None) -> bool:
+        """Would `catch_up` open a period, or expire a decision?"""
+
+    @abstractmethod
+    def catch_up(self, now: float | None) -> None:
+        """Let time pass without a job. With None, only as far as a decision has already taken it."""
+
+    @abstractmethod
+    def latest_time(self) -> float:
+        """Minus infinity if none has been seen."""
+
+    @abstractmethod
+    def rewind(self, time: float) -> None: ...
+
+    @abstractmethod
+    def price_history(self) -> Saved:
+        """Views of all that the policy has learned from the balances, which a slip would spoil."""
+
+    def forget_slip(self, account: int, ordinary_size: float) -> None:  # noqa: B027
+        """Drop whatever else the policy learned from an outsized amount that has been taken back."""
+
+    def undoable(self) -> Iterator[tuple[NDArray[Any], bool]]:
+        """Every array that a call may change for good, and whether it has a line for each pending decision."""
+        return ((array, axes[:1] == ("slot",)) for _, array, axes in history(self.state))
+
+    def after_undoing(self) -> None:  # noqa: B027
+        """Mend what follows from the arrays that have just been put back."""
+
+    def take_over(self, old: Self) -> None:
+        """Finish an engine for a changed problem, whose state has the history of `old`."""
+        self.on_wall_clock, self.corrections = old.on_wall_clock, old.corrections
+        was, now = old.problem._accounts, self.problem._accounts
+        self.dormant = exchanged(old.dormant, old.ledger, was, self.ledger, now)
+        open_under_new_terms(old.ledger, old.problem, self.ledger, self.problem)
+        if [account.name for account in was] == [account.name for account in now]:
+            self.restore_points = old.restore_points
+
+    @property
+    def rounds(self) -> int:
+        return int(self.ledger.clock[0].rounds)
