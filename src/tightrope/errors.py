@@ -51,6 +51,8 @@ def shown(value: object) -> str:
         text = repr(value)
     except ValueError:  # Python refuses to print an integer of thousands of digits.
         return "a huge number"
+    except RecursionError:
+        return "a deeply nested value"
     return text if len(text) <= _LONGEST_SHOWN else text[: _LONGEST_SHOWN - 3] + "..."
 
 

@@ -2,11 +2,13 @@
 
 import http.client
 import json
+import sqlite3
 import threading
 from contextlib import closing, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+import psycopg
 
 from benchmarks.service.processes import wait_until
 from tightrope.service import server
@@ -77,6 +79,22 @@ def in_thread(app, listener=None):
         thread.join()
 
 
+def sql(store, statement):
+    """Run a statement on a store of either kind, past the service."""
+    if str(store).startswith("postgres"):
+        connection = psycopg.connect(store, autocommit=True)
+    else:
+        connection = sqlite3.connect(store, isolation_level=None)
+    with closing(connection):
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else []
+
+
+def logged(caplog, event):
+    """The fields of each line of the log that begins so."""
+    return [getattr(line, "fields", {}) for line in caplog.records if line.getMessage().startswith(event)]
+
+
 class Answer(NamedTuple):
     status: int
     body: Any
@@ -124,7 +142,9 @@ class Local:
 
     def __init__(self, paths, store, now, keep_days):
         self.now, self.store = now, open_store(str(store))
-        self.store.clock = lambda: self.now
+        self.jump = 0.0
+        """Moves the clock alone. Time that truly passes is added to `now`."""
+        self.store.clock, self.store.monotonic = lambda: self.now + self.jump, lambda: self.now
         self.close = self.store.close
         try:
             self.replica = Replica(self.store, read_problems(paths), keep_days * 86_400)
@@ -137,6 +157,9 @@ class Local:
         if isinstance(request.answer, Exception):
             raise request.answer
         return json.loads(request.answer)
+
+    def warnings(self):
+        return " ".join(self.replica.condition().warnings())
 
     def policy(self, name):
         return self.replica.followers[name].served.policy

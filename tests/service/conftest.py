@@ -66,8 +66,8 @@ def local(files, tmp_path):
     """A replica without HTTP, on a clock that the test moves."""
     with ExitStack() as opened:
 
-        def call(now=Local.MONDAY, keep_days=7, **texts):
+        def call(now=Local.MONDAY, keep_days=7, store=tmp_path / "store.db", **texts):
             paths = files(**texts or {"router": ROUTER})
-            return opened.enter_context(closing(Local(paths, tmp_path / "store.db", now, keep_days)))
+            return opened.enter_context(closing(Local(paths, store, now, keep_days)))
 
         yield call

@@ -1,8 +1,8 @@
 import pytest
 
 import tightrope as tr
-from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW
-from tightrope.service import messages
+from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, logged, sql
+from tightrope.service import follower, messages
 
 
 def with_medium(problem):
@@ -20,6 +20,64 @@ def test_a_new_limit_and_action_keep_the_account_and_reach_every_replica(serve, 
     service.post(f"router/decisions/{id}/feedback", {"reward": 1, "usage": {"spend": 0.5}})
     assert service.get("router")["constraints"]["spend"]["balance"] == 49.5
     assert "medium" in service.post("router/decisions", {"row": ROW, "explain": True})["explanation"]
+
+
+@pytest.mark.parametrize("has_snapshot", [True, False])
+def test_every_replica_logs_each_change_that_it_adopts_once(
+    local, postgres, caplog, monkeypatch, has_snapshot
+):
+    store = postgres.new_database()
+    old = local(store=store, router=ROUTER + "[constraints.calls]\nat_most = 1\nusage = 1\n")
+    if not has_snapshot:
+        monkeypatch.setattr(follower.Follower, "snapshot", lambda self: None)
+    local(store=store, router="timeout = 60" + ROUTER.replace("100", "60"))
+    for _ in range(2):
+        old.ask("router", "status")
+        old.replica.followers["router"].forget()
+    own, other = logged(caplog, "problem changed")
+    assert (own.pop("source")[-11:], other.pop("source")) == ("router.toml", "another replica")
+    assert own == other
+    assert (own["added"], list(own["removed"])) == ({"timeout": 60}, ["constraints.calls"])
+    assert own["changed"] == {"constraints.spend.at_most": {"from": 100, "to": 60}}
+
+
+def test_edits_that_change_nothing_are_accepted(local):
+    reordered = ROUTER.replace(
+        'subject = "category", words = "number"', 'words = "number", subject = "category"'
+    )
+    for rounds, text in enumerate(
+        [ROUTER, ROUTER + 'timezone = "UTC"', reordered, reordered.replace("100", "90")]
+    ):
+        service = local(router=text)
+        assert service.ask("router", "status")["rounds"] == rounds
+        service.ask("router", "decide", messages.Job(ROW))
+        service.close()
+
+
+def test_a_start_with_an_older_file_does_not_give_the_budget_back(local):
+    service = local()
+    service.ask("router", "correct", messages.Correction("spend", 70.0, "spent before"))
+    service.close()
+    local(router=ROUTER.partition("[constraints")[0]).close()
+    assert local().ask("router", "status")["constraints"]["spend"]["balance"] == 30
+
+
+def test_a_number_as_text_is_refused_and_one_in_an_old_journal_can_be_mended(local, tmp_path):
+    service = local()
+    with pytest.raises(tr.InputError, match="100"):
+        service.ask("router", "set_limit", messages.Limit("spend", "100"))
+    service.close()
+    entry = """CAST('{"entry":"limited","name":"spend","allowance":"100"}' AS BLOB)"""
+    values = f"'router', coalesce(max(position), 0) + 1, {service.now}, {entry}"
+    sql(
+        tmp_path / "store.db",
+        f"INSERT INTO tightrope_journal (policy, position, time, entry) SELECT {values} FROM tightrope_journal",
+    )
+    service = local()
+    with pytest.raises(tr.InputError, match="no column '100'"):
+        service.ask("router", "decide", messages.Job(ROW))
+    service.ask("router", "set_limit", messages.Limit("spend", 100.0))
+    assert service.ask("router", "decide", messages.Job(ROW))["action"]
 
 
 def test_a_limit_changed_live_stays_until_the_file_changes_that_allowance(local):

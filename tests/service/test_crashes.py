@@ -1,4 +1,4 @@
-"""Real processes, broken while callers retry. `python -m benchmarks.service crashes` does it 200 times."""
+"""Real processes, broken while callers retry. `python -m benchmarks.service crashes` does it 1,000 times."""
 
 import http.client
 import json
@@ -97,6 +97,7 @@ def test_a_full_disk_refuses_writes_until_there_is_room(tmp_path):
                 # No write may reach past this size, which is not a whole number of pages.
                 resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (50_001, room[1]))
                 wait_until(lambda: service.send("GET", "/healthz").status == 503, 60)
+                assert "tightrope_store_up 0.0" in service.get("/metrics")
                 if then_killed:
                     server.stop()
                     server.start()
@@ -104,6 +105,7 @@ def test_a_full_disk_refuses_writes_until_there_is_room(tmp_path):
                     resource.prlimit(server.pid, resource.RLIMIT_FSIZE, room)
             callers.wait_for_more(50)
         assert faults(callers, str(store)) == []
+        assert "tightrope_store_up 1.0" in service.get("/metrics")
         assert {"store unavailable", "store available again"} <= {line["event"] for line in server.log}
 
 

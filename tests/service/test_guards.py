@@ -7,7 +7,7 @@ import pytest
 
 import tightrope as tr
 from benchmarks.service.processes import wait_until
-from tests.service.cases import ROW, Remote
+from tests.service.cases import ROW, Remote, logged
 from tightrope.service import queue
 from tightrope.service.access import Access
 from tightrope.service.messages import LARGEST_BATCH, LARGEST_BODY
@@ -62,6 +62,18 @@ def test_a_web_page_cannot_drive_a_service_without_a_token(serve):
     asked_first = service.send("OPTIONS", "router/decisions", headers={"Origin": "http://page.test"})
     assert (asked_first.status, asked_first.headers["Access-Control-Allow-Origin"]) == (405, None)
     assert service.get("router")["rounds"] == 3
+
+
+@pytest.mark.parametrize("token", [None, "a-token-that-is-long-enough"])
+def test_a_proxy_without_a_token_is_warned_of(serve, caplog, token):
+    service = serve(token=token)
+    service.get("router")
+    assert not logged(caplog, "a request came through a proxy")
+    for _ in range(2):
+        assert service.send("GET", "router", headers={"X-Forwarded-For": "192.0.2.1"}).status == 200
+    assert logged(caplog, "a request came through a proxy") == (
+        [] if token else [{"headers": ["x-forwarded-for"]}]
+    )
 
 
 def test_the_limits_on_size_nesting_batch_and_key(serve):

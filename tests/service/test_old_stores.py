@@ -13,6 +13,8 @@ import pytest
 from tests.service.cases import PLANNER, PRICES, ROUTER, ROW, Local
 from tightrope.service import messages
 from tightrope.service.export import journal_table
+from tightrope.service.follower import Follower
+from tightrope.service.stores import store as stores
 from tightrope.service.stores.store import VERSION
 
 PROBLEMS = {"router": ROUTER, "planner": PLANNER}
@@ -25,11 +27,12 @@ def kept(version):
 
 def write_present_format(folder):
     """Monday is in the snapshots. Tuesday, with every kind of entry, is only in the journal."""
-    for name, text in PROBLEMS.items():
-        (folder / f"{name}.toml").write_text(text)
+    stores.CHUNK_BYTES = 1000
+    Follower.tidy = lambda self, now: None
     for day, now in [("monday", Local.MONDAY), ("tuesday", TUESDAY)]:
+        for name, text in PROBLEMS.items():
+            (folder / f"{name}.toml").write_text(text if day == "tuesday" else "seed = 0" + text)
         with closing(Local(sorted(folder.glob("*.toml")), folder / "store.db", now, 7)) as service:
-            service.ask("router", "status")
             ids = [
                 each["id"]
                 for each in service.ask("router", "decide_many", messages.Jobs([ROW] * 2))["decisions"]
@@ -40,16 +43,20 @@ def write_present_format(folder):
             service.ask("router", "learn", id, messages.Feedback(usage={"spend": 0.25}, final=False))
             service.ask("router", "correct", messages.Correction("spend", 2.0, "a late bill"))
             service.ask("router", "set_limit", messages.Limit("spend", 80.0 if day == "monday" else 60.0))
+            service.ask("router", "rewind", messages.Rewind(now, "a wrong clock"))
             id = service.ask("planner", "decide", messages.Job())["id"]
             service.ask("planner", "learn", id, messages.Feedback(row=PRICES))
             service.ask("planner", "decide", messages.Job(), key=day)
             if day == "monday":
                 service.replica.close()
+                Follower.snapshot = lambda self: None
     kept(VERSION).write_bytes(gzip.compress((folder / "store.db").read_bytes(), mtime=0))
 
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_it_opens_with_its_accounts_keys_and_pending_decisions(local, tmp_path, version):
+    if version == VERSION and not kept(version).exists():
+        pytest.skip("the present format has not been released, so its store is not kept yet")
     (tmp_path / "store.db").write_bytes(gzip.decompress(kept(version).read_bytes()))
     service = local(TUESDAY, **PROBLEMS)
     router = service.ask("router", "status")

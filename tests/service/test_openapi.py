@@ -36,6 +36,16 @@ def test_schemathesis_finds_no_server_error_and_no_mismatch(serve, tmp_path):
     assert service.get("plain")["rounds"] > 0
 
 
+def test_it_has_the_fault_and_the_headers_of_answers(serve):
+    paths = serve().get("/openapi.json")["paths"]
+    assert all("500" in operation["responses"] for path in paths.values() for operation in path.values())
+    responses = paths["/v1/policies/{name}/decisions"]["post"]["responses"]
+    assert [*responses["201"]["headers"], *responses["503"]["headers"]] == [
+        "Idempotent-Replayed",
+        "Retry-After",
+    ]
+
+
 def test_the_answers_that_made_up_requests_rarely_reach_fit_it_too(serve):
     service = serve(router=FOR_THE_RUN, planner=PLANNER)
     document = service.get("/openapi.json")

@@ -140,19 +140,23 @@ def test_a_failure_at_any_statement_then_a_retry_counts_once(local, monkeypatch)
             raise sqlite3.OperationalError("disk I/O error")
         return cursor
 
-    service.store._run, failed_at = run_or_fail, []
-    while "COMMIT" not in failed_at:
-        id = service.ask("router", "decide", JOB)["id"]
+    service.store._run, refused = run_or_fail, []
+    for step in range(1, 25):
+        service.now += HOUR
+        failing, id = 0, service.ask("router", "decide", JOB)["id"]
         bill = "router", "learn", id, messages.Feedback(1.0, usage={"spend": 0.75})
         statements.clear()
-        failing = len(failed_at) + 1
-        with pytest.raises(UnavailableError):
+        failing = step
+        try:
             service.ask(*bill, key=id)
-        failed_at.append(statements[-1])
+        except UnavailableError:
+            refused.append(statements[-1])
+        failing, tried = 0, len(statements)
         service.ask(*bill, key=id)
         account = service.ask("router", "status")["constraints"]["spend"]
-        assert (account["used"], account["held"]) == (0.75 * len(failed_at), 0)
-    assert len(failed_at) >= 8
+        assert (account["used"], account["held"]) == (0.75 * step, 0)
+    assert tried < step, "every statement has had its turn, those of the snapshot and the pruning too"
+    assert refused.index("COMMIT") == len(refused) - 1 >= 4, "nothing after its commit fails a request"
 
 
 def test_time_passes_without_jobs(local):
@@ -195,7 +199,7 @@ def test_entries_that_no_snapshot_has_are_never_pruned(local, monkeypatch):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        ("UPDATE tightrope_format SET version = 2", "has format 2, and this release reads up to 1; upgrade"),
+        ("UPDATE tightrope_format SET version = 3", "has format 3, and this release reads up to 2; upgrade"),
         ("DELETE FROM tightrope_journal WHERE position = 2", "entry 2 of its journal is missing"),
         ("UPDATE tightrope_journal SET entry = x'7b' WHERE position = 3", "entry 3 .* cannot be restored"),
         ("UPDATE tightrope_policies SET snapshot = substr(snapshot, 1, 200)", "truncated or damaged"),

@@ -4,7 +4,7 @@ from threading import Barrier
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.service.cases import FOR_THE_RUN, PLANNER, PRICES, ROUTER, ROW
+from tests.service.cases import FOR_THE_RUN, PLANNER, PRICES, ROUTER, ROW, sql
 
 TEN_LEFT = """
 kind = "dispatch"
@@ -197,6 +197,14 @@ def test_metrics_show_accounts_declines_and_latency(serve):
     assert service.get("/healthz") == {"status": "ok"}
 
 
+def test_a_column_that_the_policy_does_not_read_may_hold_anything(serve, tmp_path):
+    service, unused = serve(), {"chat": [{"role": "user"}], "tags": ["a", True], "user": {"id": [[1]]}}
+    first = service.post("router/decisions", {"row": ROW | unused}, "job")
+    assert service.post("router/decisions", {"row": unused | ROW}, "job") == first
+    service.post("router/batch/decisions", {"rows": [ROW | unused]})
+    assert "chat" not in str(sql(tmp_path / "store.db", "SELECT entry FROM tightrope_journal"))
+
+
 def test_true_is_a_reward_and_a_wrong_body_is_told_what_is_right(serve):
     service = serve(router=FOR_THE_RUN)
     id = service.post("router/decisions", {"row": ROW})["id"]
@@ -204,6 +212,6 @@ def test_true_is_a_reward_and_a_wrong_body_is_told_what_is_right(serve):
     assert spend(service)["used"] == 1
     for body, advice in [
         (ROW, "takes row, explain"),
-        ({"row": ROW | {"chat": [{}]}}, "leave any other column"),
+        ({"row": ROW | {"chat": [{}], "words": [{}]}}, "must be a number"),
     ]:
         assert advice in service.send("POST", "router/decisions", body).body["detail"]

@@ -1,6 +1,9 @@
 """`tightrope serve`"""
 
 import os
+import signal
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -27,12 +30,25 @@ def serve(
     ] = 7,
 ) -> None:
     """Serve problem files over HTTP, with a durable journal."""
-    with needing_extra("serve"):
-        from tightrope.service import logs, server
+    with _ending_at_once():
+        with needing_extra("serve"):
+            from tightrope.service import logs, server
 
-    logs.log_to_stderr()
-    token = os.environ.get("TIGHTROPE_TOKEN")
-    with server.opened(
-        problem_files, start or [], store=store, host=host, port=port, token=token, keep_days=keep_days
-    ) as (app, listener):
-        server.run(app, listener)
+        logs.log_to_stderr()
+        token = os.environ.get("TIGHTROPE_TOKEN")
+        with server.opened(
+            problem_files, start or [], store=store, host=host, port=port, token=token, keep_days=keep_days
+        ) as (app, listener):
+            server.run(app, listener)
+
+
+@contextmanager
+def _ending_at_once() -> Iterator[None]:
+    """Until the server takes the signals over. A start is one transaction, so it can end at any point.
+
+    The default action would not do: a container's first process ignores a signal that has no handler.
+    """
+    with ExitStack() as handlers:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            handlers.callback(signal.signal, number, signal.signal(number, lambda *_: os._exit(0)))
+        yield

@@ -2,6 +2,9 @@
 
 import hmac
 import ipaddress
+import logging
+import math
+import time
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -10,7 +13,13 @@ from starlette.types import Receive
 from tightrope.errors import InputError
 from tightrope.service.messages import LARGEST_BODY, LONGEST_KEY, checked_token
 
+_log = logging.getLogger("tightrope.service")
 _SHORTEST_TOKEN = 16
+_FORWARDING = frozenset(
+    b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-server x-real-ip "
+    b"x-client-ip true-client-ip cf-connecting-ip x-envoy-external-address".split()
+)
+_SECONDS_BETWEEN_WARNINGS = 60.0
 
 Headers = Mapping[bytes, bytes]
 
@@ -42,6 +51,7 @@ class Access:
             )
         self._token = checked_token(token).encode() if token else None
         self.has_token = self._token is not None
+        self._warned = -math.inf
 
     @property
     def has_short_token(self) -> bool:
@@ -57,6 +67,8 @@ class Access:
         """Without a token, this is what keeps web pages out."""
         if self._token is not None:
             return
+        if not _FORWARDING.isdisjoint(headers):
+            self._warn_of_proxy(headers)
         # A page can point its own name at 127.0.0.1, but the browser then sends that name.
         if not _names_loopback(host := headers.get(b"host", b"")):
             raise RefusalError(
@@ -64,6 +76,15 @@ class Access:
             )
         if (origin := headers.get(b"origin")) and origin.partition(b"://")[2] != host:
             raise RefusalError(403, "pages from another origin may not call the service")
+
+    def _warn_of_proxy(self, headers: Headers) -> None:
+        if (now := time.monotonic()) - self._warned > _SECONDS_BETWEEN_WARNINGS:
+            self._warned = now
+            _log.error(
+                "a request came through a proxy, and there is no token: whoever reaches the proxy can spend "
+                "and change limits; set TIGHTROPE_TOKEN",
+                extra={"fields": {"headers": sorted(name.decode() for name in _FORWARDING & headers.keys())}},
+            )
 
     def check(self, headers: Headers) -> None:
         if self._token is None:

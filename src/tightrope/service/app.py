@@ -20,7 +20,7 @@ from tightrope.service.access import Access, Headers, RefusalError, idempotency_
 from tightrope.service.metrics import CONTENT_TYPE, Metrics
 from tightrope.service.queue import Queue
 from tightrope.service.replica import Request
-from tightrope.service.routes import OPERATIONS, PREFIX, Operation
+from tightrope.service.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
 from tightrope.service.stores.store import UnavailableError
 
 _log = logging.getLogger("tightrope.service")
@@ -28,6 +28,7 @@ _JSON = {b"content-type": b"application/json"}
 _REPLAYED = _JSON | {b"idempotent-replayed": b"true"}
 # Sorted, since a caller may serialise the same request anew for its retry.
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_TOO_DEEP = "the body's lists or objects are nested too deeply"
 
 _Reply: TypeAlias = tuple[int, Headers, bytes]
 _Handler: TypeAlias = Callable[[Scope, Headers, Receive], Awaitable[_Reply]]
@@ -96,35 +97,49 @@ class _Service:
         request, size = Request(name, operation.method, arguments), 0
         if decoder is not None:
             size = len(content := await read_json(headers, receive))
-            try:
-                arguments.append(decoder.decode(content or b"{}"))
-            except msgspec.ValidationError as error:
-                raise InputError(_explained(str(error), operation)) from None
-            except (msgspec.DecodeError, UnicodeError) as error:
-                raise InputError(f"the body is not JSON: {error}") from None
+            arguments.append(_decoded(decoder, content))
         if operation.verb != "GET" and (key := idempotency_key(headers)):
-            stated = _canonical([operation.method, arguments])
-            request.key, request.fingerprint = key, blake2b(stated, digest_size=16).digest()
+            request.key, request.fingerprint = key, _fingerprint(operation.method, arguments)
         await self._queue.submit(request, size)
         return operation.status, _REPLAYED if request.is_retry else _JSON, _answer(request)
 
-    async def _statuses(self) -> list[bytes]:
-        requests = [Request(name, "status") for name in self._names]
+    async def accept_clock(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        _decoded(msgspec.json.Decoder(messages.Acceptance), await read_json(headers, receive))
+        answers = await self._ask_each("accept_clock")
+        return 200, _JSON, next(iter(answers.values()))
+
+    async def _ask_each(self, method: str) -> dict[str, bytes]:
+        """The answers of the policies that can give one. It is an error if none can."""
+        requests = [Request(name, method) for name in self._names]
         await asyncio.gather(*map(self._queue.submit, requests))
-        return [_answer(request) for request in requests]
+        answers = {each.policy: each.answer for each in requests if isinstance(each.answer, bytes)}
+        return answers or {requests[0].policy: _answer(requests[0])}
 
     async def policies(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
-        return 200, _JSON, b'{"policies":[%s]}' % b",".join(await self._statuses())
+        statuses = await self._ask_each("status")
+        body: dict[str, Any] = {"policies": [msgspec.Raw(status) for status in statuses.values()]}
+        if unavailable := [name for name in self._names if name not in statuses]:
+            body["unavailable"] = unavailable
+        return 200, _JSON, msgspec.json.encode(body)
 
     async def health(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
-        await self._queue.submit(request := Request(self._names[0], "ping"))
-        return 200, _JSON, _answer(request)
+        try:
+            await self._ask_each("ping")
+        except UnavailableError:
+            raise UnavailableError("no policy can be served") from None  # The cause may name one.
+        if not (condition := self._queue.condition()).is_writable:
+            raise UnavailableError("the store could not be written to")
+        warnings = condition.warnings()
+        return 200, _JSON, msgspec.json.encode(messages.Health("warning" if warnings else "ok", warnings))
 
     async def metrics(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
         statuses = None
         with suppress(UnavailableError):
-            statuses = [msgspec.json.decode(status) for status in await self._statuses()]
-        return 200, {b"content-type": CONTENT_TYPE.encode()}, self._metrics.render(statuses, len(self._queue))
+            if not self._queue.condition().is_writable:
+                await self._ask_each("ping")  # Finds out whether it still is not.
+            statuses = [msgspec.json.decode(status) for status in (await self._ask_each("status")).values()]
+        content = self._metrics.render(statuses, len(self._queue), self._queue.condition())
+        return 200, {b"content-type": CONTENT_TYPE.encode()}, content
 
     async def schema(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
         names = self._names if self._access.knows(headers) else []
@@ -136,16 +151,26 @@ class _Service:
         return 200, stated, content.encode()
 
 
-def _explained(complaint: str, operation: Operation) -> str:
-    """The decoder's complaint, with what would have been right."""
-    if "unknown field" in complaint and " - at `$" not in complaint:
-        return f"{complaint[:300]}; the body takes {', '.join(operation.body.__struct_fields__)}"
-    if "`$.row" in complaint and "[...]" in complaint:
-        advice = (
-            "a cell is a number, text, true, false, null or a list of numbers; leave any other column out"
-        )
-        return f"{complaint[:300]}; {advice}"
-    return complaint[:300]
+def _decoded(decoder: Any, content: bytes) -> Any:
+    try:
+        return decoder.decode(content or b"{}")
+    except msgspec.ValidationError as error:
+        complaint = str(error)
+        if "unknown field" in complaint and " - at `$" not in complaint:
+            fields = ", ".join(decoder.type.__struct_fields__) or "no field"
+            raise InputError(f"{complaint[:300]}; the body takes {fields}") from None
+        raise InputError(complaint[:300]) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"the body is not JSON: {error}") from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+
+
+def _fingerprint(method: str, arguments: list[Any]) -> bytes:
+    try:
+        return blake2b(_canonical([method, arguments]), digest_size=16).digest()
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
 
 
 async def _no_route(scope: Scope, headers: Headers, receive: Receive) -> _Reply:
@@ -179,6 +204,7 @@ def application(names: list[str], queue: Queue, access: Access, metrics: Metrics
     routes = [
         *map(policy_route, OPERATIONS),
         Route("/v1/policies", endpoint("GET", "policies", service.policies)),
+        Route(ACCEPT_CLOCK, endpoint("POST", "accept_clock", service.accept_clock)),
         Route("/metrics", endpoint("GET", "metrics", service.metrics)),
         Route("/healthz", endpoint("GET", "health", service.health, is_open=True)),
         Route("/openapi.json", endpoint("GET", "openapi", service.schema, is_open=True)),

@@ -15,7 +15,7 @@ from tightrope.loading import load
 from tightrope.problem import Problem
 from tightrope.service.follower import Follower
 from tightrope.service.served import serve
-from tightrope.service.stores.store import Store
+from tightrope.service.stores.store import Line
 
 _log = logging.getLogger("tightrope.service")
 _NAME = re.compile(r"\w[\w. -]{0,99}")
@@ -62,44 +62,32 @@ def _first(problem: Problem, saved: Dispatcher | Allocator | None) -> Dispatcher
     return policy
 
 
-def adopt(declared: Declared, follower: Follower, store: Store) -> None:
-    """Bring a policy into the store, or load it and apply what has changed in its file."""
-    keys, name = declared.problem.to_keys(), follower.name
-    position, now = store.lock(name)
-    if position is None:
-        follower.served, follower.position, event = serve(name, declared.first), -1, "policy created"
+def load_or_create(declared: Declared, follower: Follower, snapshot_position: int | None) -> None:
+    name = follower.name
+    if snapshot_position is None:
+        follower.create(serve(name, declared.first, msgspec.json.encode(declared.problem.to_keys())))
+        _log.info("policy created", extra={"fields": {"policy": name}})
     else:
-        try:
-            follower.catch_up(position, now)
-        except InputError as error:
-            raise InputError(f"{store.name}: cannot open the policy {name!r}: {error}") from None
+        follower.catch_up(snapshot_position)
         if declared.is_saved:
             _log.info("--start is ignored: the store has the policy", extra={"fields": {"policy": name}})
-        before = Problem(**msgspec.json.decode(follower.declared))
-        if before == declared.problem:
-            return
-        _apply(declared, before, follower, now)
-        event = "problem file applied"
-    # A snapshot at a position of its own is what makes other replicas take up the change.
-    follower.position, follower.declared = follower.position + 1, msgspec.json.encode(keys)
-    follower.snapshot(now)
-    _log.info(event, extra={"fields": {"policy": name}})
+    follower.log_changes("the store")
 
 
-def _apply(declared: Declared, before: Problem, follower: Follower, now: float) -> None:
-    policy = follower.served.policy
-    problem = _with_live_limits(follower.name, declared.problem, before, policy.problem)
-    try:
-        if policy._is_behind(now):
-            policy._catch_up(now)
-        policy._change_to(problem)
-    except InputError as error:
-        raise InputError(
-            f"{declared.path} has changed in a way that the stored policy cannot follow: {error}. "
-            "Undo the change, or rename the file to serve it as a new policy."
-        ) from None
-    for name in before.constraints.keys() - problem.constraints.keys():
-        _log.warning("account closed", extra={"fields": {"policy": follower.name, "constraint": name}})
+def apply_file(declared: Declared, follower: Follower, now: float) -> list[Line]:
+    """Apply what has changed in a policy's file. Other replicas take it up from the lines returned."""
+    served = follower.served
+    before = Problem(**msgspec.json.decode(served.declared))
+    if before != declared.problem:
+        problem = _with_live_limits(follower.name, declared.problem, before, served.policy.problem)
+        try:
+            served.configure(declared.problem, problem, now)
+        except InputError as error:
+            raise InputError(
+                f"{declared.path} has changed in a way that the stored policy cannot follow: {error}. "
+                "Undo the change, or rename the file to serve it as a new policy."
+            ) from None
+    return follower.take_lines(now)
 
 
 def _with_live_limits(policy_name: str, new: Problem, old: Problem, live: Problem) -> Problem:

@@ -69,7 +69,32 @@ class Advanced(_Entry):
     """Time passed without a job, far enough to open a period or expire a decision."""
 
 
-Entry: TypeAlias = Dispatched | Allocated | Learned | Observed | Cancelled | Corrected | Limited | Advanced
+class Rewound(_Entry):
+    time: float | str
+    reason: str
+
+
+class Configured(_Entry):
+    """A changed problem file."""
+
+    declared: dict[str, Any]
+    """The file's keys."""
+    problem: dict[str, Any]
+    """Those, with the limits that were set live and still stand."""
+
+
+Entry: TypeAlias = (
+    Dispatched
+    | Allocated
+    | Learned
+    | Observed
+    | Cancelled
+    | Corrected
+    | Limited
+    | Advanced
+    | Rewound
+    | Configured
+)
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder(Entry).decode

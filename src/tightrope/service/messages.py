@@ -1,6 +1,6 @@
 """What callers send and receive, and the limits on it."""
 
-from typing import Annotated, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
@@ -13,8 +13,16 @@ LONGEST_KEY = 255
 NOT_PENDING = "urn:tightrope:not-pending"
 """The type of the 404 that is about a decision, not a policy."""
 
-# The types themselves bound the nesting: the decoder stops at the first level too many.
-Cell: TypeAlias = bool | int | float | str | list[float | None] | None
+# Any JSON, since a column that the policy does not read is ignored. The numbers of a list become floats.
+Cell: TypeAlias = (
+    bool
+    | int
+    | float
+    | str
+    | list[float | bool | str | list[Any] | dict[str, Any] | None]
+    | dict[str, Any]
+    | None
+)
 Row: TypeAlias = dict[str, Cell]
 Amount: TypeAlias = float | bool | None
 _Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
@@ -86,6 +94,17 @@ class Limit(_Body):
     allowance: float | str | dict[str, float | str]
 
 
+class Rewind(_Body):
+    """Takes the ledger back to `time` (ISO 8601, or seconds since 1970), after a wrong clock took it ahead."""
+
+    time: float | str
+    reason: _Name
+
+
+class Acceptance(_Body):
+    """An empty object."""
+
+
 class Dispatched(Struct, omit_defaults=True, gc=False):
     """`action` is null if the job was declined. `declined_by` is then the limit that was in the way, if any."""
 
@@ -119,8 +138,18 @@ class Status(Struct):
     constraints: dict[str, AccountStatement]
 
 
-class Statuses(Struct):
+class Statuses(Struct, omit_defaults=True):
+    """`unavailable` names the policies that cannot be loaded."""
+
     policies: list[Status]
+    unavailable: list[str] = []
+
+
+class Health(Struct, omit_defaults=True):
+    """`status` is "ok", or "warning" if the service answers but needs an operator."""
+
+    status: str
+    warnings: list[str] = []
 
 
 class Done(Struct):

@@ -11,6 +11,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from tightrope.service import messages
+from tightrope.service.condition import Condition
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
@@ -24,6 +25,12 @@ _OF_ACCOUNTS = {
     "overruns": "Late usages above their hold",
 }
 _OF_POLICIES = {"rounds": "Rounds so far", "pending": "Decisions that wait for feedback"}
+_OF_CONDITIONS = {
+    "is_up": ("policy_up", "Whether the policy can be loaded"),
+    "is_snapshot_failing": ("snapshot_failing", "Whether the last snapshot failed"),
+    "failed_snapshots": ("snapshot_failures_total", "Snapshots that failed"),
+    "seconds_ahead": ("ledger_ahead_seconds", "How far a wrong time has left the ledger ahead of the clock"),
+}
 
 
 class Metrics(Collector):
@@ -36,6 +43,7 @@ class Metrics(Collector):
         )
         self._statuses: Sequence[dict[str, Any]] | None = None
         self._waiting = 0
+        self._condition: Condition
         ProcessCollector(registry=self._registry)
         self._registry.register(self)
 
@@ -59,13 +67,33 @@ class Metrics(Collector):
                 else:
                     self._actions[policy, each.action] += 1
 
-    def render(self, statuses: Sequence[dict[str, Any]] | None, waiting: int) -> bytes:
+    def render(self, statuses: Sequence[dict[str, Any]] | None, waiting: int, condition: Condition) -> bytes:
         """`statuses` is None if the store could not be read."""
-        self._statuses, self._waiting = statuses, waiting
+        self._statuses, self._waiting, self._condition = statuses, waiting, condition
         return generate_latest(self._registry)
 
+    def _of_condition(self) -> Iterator[Metric]:
+        condition = self._condition
+        is_up = self._statuses is not None and condition.is_writable
+        for name, meaning, value in (
+            ("store_up", "Whether the store answers, and takes writes", is_up),
+            ("clock_jump_seconds", "The jump of the clock that is held back", condition.clock_jump),
+            (
+                "clock_start_gap_seconds",
+                "From the last entry to the start, if far",
+                condition.clock_gap_at_start,
+            ),
+        ):
+            yield GaugeMetricFamily(f"tightrope_{name}", meaning, value)
+        for field, (name, meaning) in _OF_CONDITIONS.items():
+            kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
+            family = kind(f"tightrope_{name}", meaning, labels=["policy"])
+            for policy, found in condition.policies.items():
+                family.add_metric([policy], getattr(found, field))
+            yield family
+
     def collect(self) -> Iterator[Metric]:
-        yield GaugeMetricFamily("tightrope_store_up", "Whether the store answers", self._statuses is not None)
+        yield from self._of_condition()
         yield GaugeMetricFamily("tightrope_waiting", "Requests in the queue", self._waiting)
         latency = HistogramMetricFamily("tightrope_request_seconds", "Time to answer", labels=["route"])
         for route, (*buckets, total) in self._latencies.items():

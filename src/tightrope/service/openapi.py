@@ -7,7 +7,7 @@ from typing import Any, get_args
 import msgspec
 
 from tightrope.service import messages
-from tightrope.service.routes import OPERATIONS, PREFIX, Operation
+from tightrope.service.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
 
 _FAILURES = {
     401: "The token is missing or wrong",
@@ -16,7 +16,18 @@ _FAILURES = {
     413: "The body is too large",
     415: "The body is not sent as JSON",
     422: "The request cannot be used, and changed nothing",
+    500: "The request met a fault in tightrope, and changed nothing",
     503: "The store is away, or the queue is full; retry with the same Idempotency-Key",
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": {"description": "The scheme to use", "schema": {"const": "Bearer"}}},
+    503: {"Retry-After": {"description": "Seconds to wait", "schema": {"type": "integer", "minimum": 0}}},
+}
+_REPLAYED = {
+    "Idempotent-Replayed": {
+        "description": "Present if this is the stored answer to an earlier request with the same key",
+        "schema": {"type": "string", "enum": ["true"]},
+    }
 }
 _KEY = {
     "name": "Idempotency-Key",
@@ -29,7 +40,9 @@ _KEY = {
 def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     """`names` are the policies, if the caller may know them."""
     used = (kind for operation in OPERATIONS for kind in (operation.body, *_kinds(operation.answer)) if kind)
-    kinds = list(dict.fromkeys([*used, messages.Statuses, messages.Failure]))
+    kinds = list(
+        dict.fromkeys([*used, messages.Acceptance, messages.Health, messages.Statuses, messages.Failure])
+    )
     references, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schema = dict(zip(kinds, references, strict=True))
 
@@ -40,7 +53,10 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
             {answer: {}} if isinstance(answer, str) else {"application/json": {"schema": either(answer)}}
         )
         problem = {"application/problem+json": {"schema": schema[messages.Failure]}}
-        responses = {str(code): {"description": _FAILURES[code], "content": problem} for code in failures}
+        responses = {
+            str(code): {"description": _FAILURES[code], "headers": _HEADERS.get(code, {}), "content": problem}
+            for code in sorted({*failures, 500})
+        }
         return {
             "operationId": id,
             "summary": summary,
@@ -51,16 +67,18 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     def either(answer: Any) -> Any:
         return {"anyOf": [schema[kind] for kind in get_args(answer)]} if get_args(answer) else schema[answer]
 
+    def body(kind: Any) -> dict[str, Any]:
+        return {"required": True, "content": {"application/json": {"schema": schema[kind]}}}
+
     paths: dict[str, Any] = {}
     for each in OPERATIONS:
         failures = [code for code in _FAILURES if each.body or code not in (413, 415)]
         entry = described(each.method, each.summary, each.answer, failures, each.status)
         entry["parameters"] = _parameters(each, names)
         if each.body:
-            entry["requestBody"] = {
-                "required": True,
-                "content": {"application/json": {"schema": schema[each.body]}},
-            }
+            entry["requestBody"] = body(each.body)
+        if each.verb != "GET":
+            entry["responses"][str(each.status)]["headers"] = _REPLAYED
         paths.setdefault(PREFIX + each.path, {})[each.verb.lower()] = entry
     for path, *description in (
         (
@@ -70,12 +88,15 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
             messages.Statuses,
             (401, 403, 503),
         ),
-        ("/healthz", "health", "Whether the store answers", messages.Done, (403, 503)),
+        ("/healthz", "health", "Whether the store answers, and any warnings", messages.Health, (403, 503)),
         ("/metrics", "metrics", "Prometheus metrics", "text/plain", (401, 403)),
         ("/openapi.json", "openapi", "This document", "application/json", (403,)),
         ("/", "dashboard", "The dashboard, which asks for the token", "text/html", (403,)),
     ):
         paths[path] = {"get": described(*description)}
+    failures = [code for code in _FAILURES if code != 404]
+    accept = described("accept_clock", "Accept a jump of the clock as true", messages.Done, failures)
+    paths[ACCEPT_CLOCK] = {"post": accept | {"requestBody": body(messages.Acceptance)}}
     return {
         "openapi": "3.1.0",
         "info": {"title": "tightrope", "version": version("tightrope")},

@@ -1,11 +1,14 @@
 """Group commit: whatever arrives while one batch is being written becomes the next."""
 
 import asyncio
+import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 from msgspec import Struct
 
+from tightrope.service.condition import Condition
 from tightrope.service.replica import Replica, Request
 from tightrope.service.stores.store import UnavailableError
 
@@ -30,9 +33,13 @@ class Queue:
         self._waiting: deque[_Waiting] = deque()
         self._bytes, self._stalled = 0, False
         self._writer: asyncio.Task[None] | None = None
+        self._alarm: asyncio.TimerHandle
 
     def __len__(self) -> int:
         return len(self._waiting)
+
+    def condition(self) -> Condition:
+        return self._replica.condition()
 
     def submit(self, request: Request, size: int = 0) -> asyncio.Future[None]:
         """Done once `request.answer` is durable."""
@@ -51,15 +58,34 @@ class Queue:
         loop = asyncio.get_running_loop()
         try:
             while batch := self._take():
-                alarm = loop.call_later(LONGEST_WAIT, self._give_up, batch)
-                await loop.run_in_executor(self._thread, self._replica.run, [each.request for each in batch])
-                alarm.cancel()
-                self._stalled = False
-                for each in batch:
-                    if not each.done.done():
-                        each.done.set_result(None)
+                self._alarm = loop.call_later(LONGEST_WAIT, self._give_up, batch)
+                early = partial(loop.call_soon_threadsafe, self._answer_before_tidying, batch)
+                await loop.run_in_executor(
+                    self._thread, self._replica.run, [each.request for each in batch], early
+                )
+                self._answer(batch)
         finally:
             self._writer = None
+
+    def _answer(self, batch: list[_Waiting]) -> None:
+        self._alarm.cancel()
+        self._stalled = False
+        for each in batch:
+            if not each.done.done():
+                each.done.set_result(None)
+
+    def _answer_before_tidying(self, batch: list[_Waiting]) -> None:
+        self._answer(batch)
+        self._watch_tidying()
+
+    def _watch_tidying(self) -> None:
+        """A large snapshot may take long. Callers wait for it, as long as the store keeps answering."""
+        since = self._replica.store.waiting_since
+        left = LONGEST_WAIT if since is None else since + LONGEST_WAIT - time.monotonic()
+        if left > 0:
+            self._alarm = asyncio.get_running_loop().call_later(left, self._watch_tidying)
+        else:
+            self._give_up([])
 
     def _take(self) -> list[_Waiting]:
         batch, size = list[_Waiting](), 0

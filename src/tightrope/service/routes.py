@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 from tightrope.service import messages
 
 PREFIX = "/v1/policies/{name}"
+ACCEPT_CLOCK = "/v1/clock/accept"
 
 
 class Operation(NamedTuple):
@@ -58,5 +59,6 @@ OPERATIONS = (
         "POST", "/corrections", "correct", "Mend an account's usage", messages.Correction, messages.Done
     ),
     Operation("POST", "/limits", "set_limit", "Change an allowance", messages.Limit, messages.Done),
+    Operation("POST", "/rewind", "rewind", "Undo a wrong time", messages.Rewind, messages.Done),
     Operation("GET", "", "status", "The policy's rounds and accounts", None, messages.Status),
 )

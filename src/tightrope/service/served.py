@@ -1,6 +1,6 @@
 """A policy in service: each request as a call of the library, and as the entry that can repeat that call.
 
-Only `apply` and the two that decide change a policy, so that the journal has all that happened to it.
+Only `apply`, `set_limit` and the two that decide change a policy, so that the journal has all that happened to it.
 """
 
 from abc import ABC, abstractmethod
@@ -12,6 +12,8 @@ from tightrope.allocate import Allocator
 from tightrope.dispatch import Dispatcher
 from tightrope.dispatch.feedback import Feedback
 from tightrope.errors import InputError
+from tightrope.ledger.changes import with_limit
+from tightrope.problem import Problem
 from tightrope.problem.rows import RowFormat
 from tightrope.service import entries, messages
 from tightrope.service.entries import Entry
@@ -24,8 +26,10 @@ class Served(ABC):
     """`made` collects the entries since it was last emptied. A method that raises InputError has added none,
     except that time may have passed."""
 
-    def __init__(self, name: str, policy: Dispatcher | Allocator) -> None:
+    def __init__(self, name: str, policy: Dispatcher | Allocator, declared: bytes) -> None:
         self.name, self.policy = name, policy
+        self.declared = declared
+        """The keys of the problem file, as it was when it was last applied."""
         self.made: list[Entry] = []
         policy._engine.on_wall_clock = False  # Time passes only by entries.
 
@@ -34,9 +38,6 @@ class Served(ABC):
 
     @abstractmethod
     def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done: ...
-
-    @abstractmethod
-    def _pending(self) -> int: ...
 
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
         self._only_dispatch("take batches")
@@ -56,24 +57,33 @@ class Served(ABC):
 
     def set_limit(self, limit: messages.Limit, now: float) -> messages.Done:
         self.let_time_pass(now)
-        return self._enter(entries.Limited(limit.name, limit.allowance), now)
+        self.policy.set_limit(limit.name, limit.allowance)
+        self.made.append(entries.Limited(limit.name, limit.allowance))
+        return _DONE
+
+    def rewind(self, rewind: messages.Rewind, now: float) -> messages.Done:
+        return self._enter(entries.Rewound(rewind.time, rewind.reason), now)
+
+    def configure(self, declared: Problem, problem: Problem, now: float) -> None:
+        self.let_time_pass(now)
+        self._enter(entries.Configured(declared.to_keys(), problem.to_keys()), now)
 
     def status(self, now: float) -> messages.Status:
-        self.let_time_pass(now)
         policy, problem = self.policy, self.policy.problem
         return messages.Status(
-            self.name, problem.kind, problem.policy.name, policy.rounds, self._pending(), policy.accounts
+            self.name, problem.kind, problem.policy.name, policy.rounds, *policy._status_at(now)
         )
 
     def ping(self, now: float) -> messages.Done:
         return _DONE
 
-    def advance(self, now: float) -> messages.Done:
-        return self._enter(entries.Advanced(), now)
+    def accept_clock(self, now: float) -> messages.Done:
+        """The clock is the replica's, which does the rest."""
+        return _DONE
 
     def let_time_pass(self, now: float) -> None:
         if self.policy._is_behind(now):
-            self.advance(now)
+            self._enter(entries.Advanced(), now)
 
     def _enter(self, entry: Entry, now: float) -> messages.Done:
         self.apply(entry, now)
@@ -85,7 +95,13 @@ class Served(ABC):
             case entries.Corrected():
                 self.policy.correct(entry.account, entry.amount, reason=entry.reason, time=entry.time)
             case entries.Limited():
-                self.policy.set_limit(entry.name, entry.allowance)
+                # Not `set_limit`, which refuses some allowances that earlier releases took.
+                self.policy._change_to(with_limit(self.policy.problem, entry.name, entry.allowance))
+            case entries.Configured():
+                self.policy._change_to(Problem(**entry.problem))
+                self.declared = msgspec.json.encode(entry.declared)
+            case entries.Rewound():
+                self.policy.rewind(entry.time, reason=entry.reason)
             case entries.Advanced():
                 self.policy._catch_up(now)
             case _:
@@ -139,17 +155,18 @@ class ServedDispatcher(Served):
             raise InputError(
                 f"{self.name} dispatches, so its feedback has reward or cost, and usage; not row"
             )
-        return self._enter(entries.Learned([_lesson(id, feedback)], feedback.final), now)
+        return self._settle(entries.Learned([_lesson(id, feedback)], feedback.final), now)
 
     def learn_many(self, outcomes: messages.Outcomes, now: float) -> messages.Done:
         lessons = [_lesson(outcome.id, outcome) for outcome in outcomes.feedback]
-        return self._enter(entries.Learned(lessons, outcomes.final), now)
+        return self._settle(entries.Learned(lessons, outcomes.final), now)
 
     def cancel(self, id: str, now: float) -> messages.Done:
-        return self._enter(entries.Cancelled(id), now)
+        return self._settle(entries.Cancelled(id), now)
 
-    def _pending(self) -> int:
-        return self.policy.pending
+    def _settle(self, entry: Entry, now: float) -> messages.Done:
+        self.let_time_pass(now)  # A decision that a status shows as expired must be so.
+        return self._enter(entry, now)
 
     def apply(self, entry: Entry, now: float) -> None:
         match entry:
@@ -190,9 +207,6 @@ class ServedAllocator(Served):
             self.policy._read_row(feedback.row)
         return self._enter(entries.Observed(id, self._kept(feedback.row)), now)
 
-    def _pending(self) -> int:
-        return int(self.policy._engine.open_decision is not None)
-
     def apply(self, entry: Entry, now: float) -> None:
         match entry:
             case entries.Allocated():
@@ -203,5 +217,5 @@ class ServedAllocator(Served):
                 super().apply(entry, now)
 
 
-def serve(name: str, policy: Dispatcher | Allocator) -> Served:
-    return ServedDispatcher(name, policy) if isinstance(policy, Dispatcher) else ServedAllocator(name, policy)
+def serve(name: str, policy: Dispatcher | Allocator, declared: bytes) -> Served:
+    return (ServedDispatcher if isinstance(policy, Dispatcher) else ServedAllocator)(name, policy, declared)

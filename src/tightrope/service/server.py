@@ -2,8 +2,11 @@
 
 import gc
 import logging
+import os
 import signal
 import socket
+import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -22,6 +25,8 @@ from tightrope.service.stores import open_store
 
 _log = logging.getLogger("tightrope.service")
 _BACKLOG = 2048
+LONGEST_STOP = 17.0
+"""Seconds after SIGTERM at which the process ends, whatever it is waiting for."""
 
 
 @contextmanager
@@ -77,12 +82,22 @@ def web_server(app: ASGIApp) -> uvicorn.Server:
     return uvicorn.Server(config)
 
 
+def _end_in_time(server: uvicorn.Server) -> None:
+    """A call into a paused database cannot be interrupted. Every answer given is already durable."""
+    while not server.should_exit:
+        time.sleep(0.2)
+    time.sleep(LONGEST_STOP)
+    _log.warning("stopped without waiting for the store; nothing acknowledged is lost")
+    os._exit(0)
+
+
 def run(app: ASGIApp, listener: socket.socket) -> None:
     """Returns after SIGTERM or Ctrl-C, once every request that had arrived is answered."""
     server = web_server(app)
     # Uvicorn hands the signal on once it has drained, which would otherwise end the process as a failure.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, server.handle_exit)
+    threading.Thread(target=_end_in_time, args=[server], daemon=True).start()
     # The compiler's objects are many, and a full collection over them would stall every request.
     gc.freeze()
     # Requests that wait for a commit would each be searched several times.

@@ -8,9 +8,19 @@ from msgspec.structs import astuple
 from psycopg.conninfo import conninfo_to_dict
 
 from tightrope.errors import InputError
-from tightrope.service.stores.store import Line, Store
+from tightrope.service.stores.store import Line, Reading, Store
 
-_CONNECTION = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "application_name": "tightrope"}
+_CONNECTION = {
+    "connect_timeout": 3,
+    # The user timeout covers only what has been sent. Keepalives notice a host that vanishes while it is awaited.
+    "tcp_user_timeout": 10_000,
+    "keepalives": 1,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "keepalives_count": 3,
+    "application_name": "tightrope",
+}
+_WRITING = {"target_session_attrs": "read-write"}
 _SETTINGS = (
     # Each statement must see what was committed while the lock was awaited.
     "SET default_transaction_isolation = 'read committed'",
@@ -24,10 +34,12 @@ _NOW = "date_part('epoch', clock_timestamp())"
 """The database's clock, so that replicas need not agree on the time."""
 _CREATING = 0x7469676874
 """The advisory lock of whoever makes the tables or adds a policy, where there is no row to lock yet."""
+_SERVING = 0x74696768
+"""The advisory lock that every replica shares for as long as it is connected."""
 
 
 class PostgresStore(Store):
-    _failures = (psycopg.Error,)
+    failures = (psycopg.Error,)
 
     def __init__(self, url: str, read_only: bool = False) -> None:
         try:
@@ -39,7 +51,7 @@ class PostgresStore(Store):
             raise InputError(
                 "--store is not a valid PostgreSQL URL; percent-encode the password, or put it in PGPASSWORD"
             )
-        self._parts: dict[str, Any] = _CONNECTION | parts
+        self._parts: dict[str, Any] = _CONNECTION | ({} if read_only else _WRITING) | parts
         self.name = f"postgresql://{parts.get('host', '')}/{parts.get('dbname', '')}"
         super().__init__(read_only)
 
@@ -53,6 +65,8 @@ class PostgresStore(Store):
             connection.execute("; ".join(_SETTINGS))
             if self._read_only:
                 connection.execute("SET default_transaction_isolation = 'repeatable read'")
+            else:
+                connection.execute(f"SELECT pg_advisory_lock_shared({_SERVING})")
         except psycopg.Error:
             connection.close()
             raise
@@ -67,14 +81,30 @@ class PostgresStore(Store):
         sql = "SELECT 1 FROM pg_class WHERE relname = 'tightrope_format' AND pg_table_is_visible(oid)"
         return bool(self._run(sql).fetchall())
 
-    def lock(self, policy: str) -> tuple[int | None, float]:
+    def lock(self, policy: str) -> tuple[int | None, Reading]:
         # The clock is read outside the subquery, so after the wait for the lock.
-        row = "SELECT position FROM tightrope_policies WHERE name = ? FOR UPDATE"
-        sql = f"SELECT position, {_NOW} FROM ({row}) AS locked"
+        row = "SELECT snapshot_position FROM tightrope_policies WHERE name = ? FOR UPDATE"
+        clock = f"{_NOW}, jump, acceptances, version FROM tightrope_clock, tightrope_format"
+        sql = f"SELECT snapshot_position, {clock}, ({row}) AS locked"
         if (found := self._run(sql, policy).fetchone()) is None:
-            now = self._run(f"SELECT {_NOW}, pg_advisory_xact_lock({_CREATING})").fetchone()[0]
-            found = self._run(sql, policy).fetchone() or (None, now)
-        return found[0], found[1]
+            self._run(f"SELECT pg_advisory_xact_lock({_CREATING})")
+            found = self._run(sql, policy).fetchone() or self._run(f"SELECT NULL, {clock}").fetchone()
+        return found[0], self._reading(*found[1:])
+
+    def has_other_replicas(self) -> bool:
+        sql = (
+            "SELECT 1 FROM pg_locks JOIN pg_database ON database = pg_database.oid "
+            f"WHERE datname = current_database() AND locktype = 'advisory' AND classid = 0 AND objid = {_SERVING} "
+            "AND pid <> pg_backend_pid()"
+        )
+        return bool(self._run(sql).fetchall())
+
+    def _allow_long_work(self) -> None:
+        for timeout in ("statement_timeout", "idle_in_transaction_session_timeout"):
+            self._run(f"SET LOCAL {timeout} = '10min'")
+
+    def give_back_room(self) -> None:
+        """Autovacuum does it."""
 
     def answers(self, policy: str, keys: Sequence[str]) -> dict[str, tuple[bytes, bytes]]:
         # One probe of the index for each key, whatever the planner believes of a table that grows so fast.

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec.structs import astuple
 
 from tightrope.errors import InputError
-from tightrope.service.stores.store import Line, Store
+from tightrope.service.stores.store import Line, Reading, Store
 
 _SETTINGS = (
     "journal_mode = WAL",
@@ -18,13 +18,18 @@ _SETTINGS = (
     "fullfsync = ON",
     "cache_size = -8000",
     "wal_autocheckpoint = 4000",
+    f"journal_size_limit = {32 * 2**20}",
 )
 _LINES_PER_INSERT = 128
 """Older SQLite takes at most 999 values in a statement."""
+SPARE_BYTES = 32 * 2**20
+"""Unused room that is kept, since the journal will soon want it again."""
+_MOST_BYTES_MOVED = 256 * 2**20
+"""In one go at giving room back, for which requests wait."""
 
 
 class SqliteStore(Store):
-    _failures = (sqlite3.Error, OSError)
+    failures = (sqlite3.Error, OSError)
     clock = staticmethod(time.time)
 
     def __init__(self, path: str, read_only: bool = False) -> None:
@@ -42,6 +47,8 @@ class SqliteStore(Store):
                 self._path.touch(0o600)
         connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
         try:
+            if not self._path.stat().st_size:
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             for setting in _SETTINGS:
                 connection.execute(f"PRAGMA {setting}")
         except sqlite3.Error:
@@ -77,9 +84,37 @@ class SqliteStore(Store):
     def _has_tables(self) -> bool:
         return bool(self._run("SELECT 1 FROM sqlite_master WHERE name = 'tightrope_format'").fetchall())
 
-    def lock(self, policy: str) -> tuple[int | None, float]:
-        found = self._run("SELECT position FROM tightrope_policies WHERE name = ?", policy).fetchall()
-        return found[0][0] if found else None, self.clock()
+    def lock(self, policy: str) -> tuple[int | None, Reading]:
+        position, *shared = self._run(
+            "SELECT (SELECT snapshot_position FROM tightrope_policies WHERE name = ?), jump, acceptances, version "
+            "FROM tightrope_clock, tightrope_format",
+            policy,
+        ).fetchall()[0]
+        return position, self._reading(self.clock(), *shared)
+
+    def has_other_replicas(self) -> bool:
+        return False
+
+    def _allow_long_work(self) -> None:
+        """SQLite has no timeouts."""
+
+    def give_back_room(self) -> None:
+        if self._connection is None:
+            return
+        free, pages, page_size, can_shrink = (
+            self._run(f"PRAGMA {name}").fetchall()[0][0]
+            for name in ("freelist_count", "page_count", "page_size", "auto_vacuum")
+        )
+        if free * page_size <= SPARE_BYTES:
+            return
+        if can_shrink:
+            script = f"PRAGMA incremental_vacuum({_MOST_BYTES_MOVED // page_size})"
+        elif free > pages / 2 and (pages - free) * page_size <= _MOST_BYTES_MOVED:
+            script = "PRAGMA auto_vacuum = INCREMENTAL; VACUUM"  # A file made in format 1 is rebuilt, once.
+        else:
+            return
+        # As a script, since `execute` would free only the first page.
+        self._connection.executescript(f"{script}; PRAGMA wal_checkpoint(PASSIVE)")
 
     def answers(self, policy: str, keys: Sequence[str]) -> dict[str, tuple[bytes, bytes]]:
         marks = ",".join("?" * len(keys))
