@@ -93,7 +93,7 @@ def restart(folder: Path, options: argparse.Namespace) -> bool:
 
 
 def crashes(folder: Path, options: argparse.Namespace) -> bool:
-    store = str(folder / "crashes.db")
+    store, started = str(folder / "crashes.db"), perf_counter()
     with ForkedServer([crashing.problem_in(folder), "--store", store]) as server:
         server.start()
         with crashing.under_load([server.url], options.seed) as callers:
@@ -101,8 +101,8 @@ def crashes(folder: Path, options: argparse.Namespace) -> bool:
                 print(f"\r{kill} kills", end="", file=sys.stderr)
         faults = crashing.faults(callers, store)
     print(
-        f"\r{options.kills} kills, {len(callers.decisions):,} decisions, {len(callers.bills):,} bills, "
-        f"{len(callers.cancelled):,} cancellations: {'; '.join(faults) or 'no fault'}"
+        f"\r{options.kills:,} kills in {perf_counter() - started:,.0f} s, {len(callers.decisions):,} decisions, "
+        f"{len(callers.bills):,} bills, {len(callers.cancelled):,} cancellations: {'; '.join(faults) or 'no fault'}"
     )
     return not faults
 
@@ -111,7 +111,7 @@ def main() -> int:
     checks = {"rate": rate, "restart": restart, "crashes": crashes}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", help="rate, restart, crashes or, by default, all")
-    for name, default in {"requests": 32_000, "decisions": 1_000_000, "kills": 200, "seed": 0}.items():
+    for name, default in {"requests": 32_000, "decisions": 1_000_000, "kills": 1000, "seed": 0}.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default {default:,}")
     parser.add_argument("--folder", help="on the disk to measure; by default, the temporary folder")
     options = parser.parse_args()

@@ -10,6 +10,7 @@ from multiprocessing import get_context
 from benchmarks.service.processes import Server
 from tightrope import cli
 from tightrope.service import follower
+from tightrope.service.stores import store
 
 _FORKS = get_context("forkserver")
 
@@ -18,6 +19,7 @@ def _serve(arguments: list[str], log: str) -> None:
     os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 2)
     os.environ.pop("TIGHTROPE_TOKEN", None)
     follower.SNAPSHOT_WORK = 0.02  # So that kills land in snapshots too.
+    store.CHUNK_BYTES = 4096  # And between their chunks.
     sys.argv = ["tightrope", "serve", *arguments]
     cli.main()
 

@@ -1,5 +1,11 @@
 """Importing this loads the service and a dispatcher's kernels, for the process that servers are forked from."""
 
-import tightrope.service.server
+import tomllib
 
-tightrope.Dispatcher(["only"])._compile_all()
+import uvicorn
+
+import tightrope.service.server
+from benchmarks.service.crashes import PROBLEM
+
+tightrope.Dispatcher(**tomllib.loads(PROBLEM))._compile_all()
+uvicorn.Config(lambda: None, log_config=None, ws="none").load()  # Imports the protocols.
