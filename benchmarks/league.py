@@ -1,4 +1,4 @@
-"""Every policy on every scenario and real problem that it fits: the tables of docs/league.md.
+"""Every policy on every scenario and real problem that it fits: the tables of docs/benchmarks/league.md.
 
 Finished runs are kept, so the command can be stopped and given again.
 """

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 SOURCES = [path for path in sorted((ROOT / "src").rglob("*.py")) if ">>> " in path.read_text("utf-8")]
 BLOCK = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 NAMED_FILE = re.compile(r"^```toml\n# (\S+\.toml)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -30,7 +30,9 @@ def anchors(page):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: f"{page.parent.name}/{page.stem}",
 )
 def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -38,14 +40,14 @@ def test_a_pages_examples_run_in_order(page, tmp_path, monkeypatch):
 
 
 def test_the_start_pages_commands_run(tightrope):
-    page = ROOT / "docs" / "start.md"
+    page = ROOT / "docs/start/dispatch-tutorial.md"
     run_examples(page)
     commands = re.findall(r"tightrope ((?:init|run) [^`\n]*)", page.read_text("utf-8"))
     assert [tightrope(*command.split())[0] for command in commands] == [0, 0]
     assert Path("report.html").exists()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: f"{page.parent.name}/{page.stem}")
 def test_a_pages_links_lead_somewhere(page):
     for path, anchor in LINK.findall(page.read_text("utf-8")):
         target = page.parent / path if path else page

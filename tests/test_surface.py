@@ -153,7 +153,9 @@ def test_nothing_is_public_by_accident():
 
 
 def test_the_reference_has_every_name_and_flag():
-    names, flags = ((ROOT / "docs" / page).read_text("utf-8") for page in ("library.md", "command-line.md"))
+    names, flags = (
+        (ROOT / "docs/reference" / page).read_text("utf-8") for page in ("library.md", "command-line.md")
+    )
     assert [name for name in tr.__all__ if f"tr.{name}" not in names] == []
     stated = {word for line in command_line() for word in line.split() if word.startswith("--")}
     assert {flag for flag in stated if flag.removeprefix("--") not in flags} == set()

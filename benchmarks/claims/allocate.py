@@ -1,4 +1,4 @@
-"""VQB's theorems, and its authors' comparison, on their ridge regression. It redraws `docs/vqb-*.svg`."""
+"""VQB's theorems, and its authors' comparison, on their ridge regression. It redraws `docs/research/vqb-*.svg`."""
 
 import math
 import sys

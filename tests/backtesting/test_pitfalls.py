@@ -104,8 +104,10 @@ def test_python_objects():
 
 
 def test_the_docs_list_every_page_and_data_key():
-    readme, keys = (ROOT / "README.md").read_text(), (ROOT / "docs/problem-file.md").read_text()
-    assert [page.name for page in (ROOT / "docs").glob("*.md") if f"(docs/{page.name})" not in readme] == []
+    readme, keys = (ROOT / "README.md").read_text(), (ROOT / "docs/reference/problem-file.md").read_text()
+    assert [
+        page for page in (ROOT / "docs").rglob("*.md") if page.relative_to(ROOT).as_posix() not in readme
+    ] == []
     assert [field.name for field in fields(Data) if f"| `data.{field.name}` |" not in keys] == []
 
 

@@ -1,4 +1,4 @@
-"""The SQL that both databases share. docs/operating.md describes the tables."""
+"""The SQL that both databases share. docs/deploy/operating.md describes the tables."""
 
 import math
 import os
