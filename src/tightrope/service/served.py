@@ -191,6 +191,7 @@ class ServedAllocator(Served):
         # Without forecasts there is nothing to know beforehand, which a caller may well send as {}.
         decision = self.policy.decide(job.row or None, time=self._time(now), explain=job.explain)
         engine = self.policy._engine
+        engine.on_wall_clock = False  # A call without a time has turned it on.
         self.made.append(entries.Allocated(decision.id, self._kept(job.row), engine.allocation.tolist()))
         return messages.Allocated(decision.id, decision.allocation, decision.explanation or msgspec.UNSET)
 
