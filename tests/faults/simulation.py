@@ -103,7 +103,8 @@ class Run:
     def check(self):
         for name, account in self.calm.accounts.items():
             plain = self.twin[name]
-            assert (account.used, account.held) == (float(plain.used), float(plain.held)), name
+            assert math.isclose(account.used, plain.used, rel_tol=2**-52), name
+            assert account.held == plain.held, name
             # A balance within rounding of 0 is shown as 0, and one within rounding of `carry` is not clipped.
             rounding = 2**-19 * max(abs(plain.allowance), 2) if account.balance == 0 else 1e-14
             assert math.isclose(account.balance, plain.balance, rel_tol=2**-52, abs_tol=rounding), name

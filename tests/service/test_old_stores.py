@@ -55,8 +55,6 @@ def write_present_format(folder):
 
 @pytest.mark.parametrize("version", range(1, VERSION + 1))
 def test_it_opens_with_its_accounts_keys_and_pending_decisions(local, tmp_path, version):
-    if version == VERSION and not kept(version).exists():
-        pytest.skip("the present format has not been released, so its store is not kept yet")
     (tmp_path / "store.db").write_bytes(gzip.decompress(kept(version).read_bytes()))
     service = local(TUESDAY, **PROBLEMS)
     router = service.ask("router", "status")

@@ -13,8 +13,10 @@ import numpy as np
 import pytest
 
 import tightrope as tr
-from tightrope.state.format import VERSION
+from tightrope.state.format import VERSION, decode
 
+NAMES = Path(__file__).with_name("stored-names.txt")
+"""Each array, with the version of its part."""
 ROUNDS = 120
 BILL = {"small": 0.25, "large": 1.5}
 SPEND = tr.AtMost(60, per="hour", timezone="Europe/Paris", late=True, hold=2, hard=True, carry=5)
@@ -128,6 +130,18 @@ def test_it_opens_with_its_accounts_model_and_open_decision(name, version, tmp_p
     np.testing.assert_allclose(belief(policy), said["belief"], rtol=1e-6, atol=1e-9)
 
 
+def stored_names(policies):
+    snapshots = (decode(policy._encoded()) for policy in policies.values())
+    return sorted(
+        {f"{name} {each.parts[name.partition('.')[0]]}" for each in snapshots for name in each.arrays}
+    )
+
+
+def test_no_stored_name_changes_by_accident():
+    assert stored_names(new_policies()) == NAMES.read_text("utf-8").splitlines()
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         write_present_format(Path(scratch))
+    NAMES.write_text("".join(f"{line}\n" for line in stored_names(new_policies())), "utf-8")

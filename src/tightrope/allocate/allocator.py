@@ -158,11 +158,11 @@ class Allocator(LivePolicy[Engine]):
                 self._get_ready()
             engine = self._engine
             now = None if time is None else seconds(time, engine.zone)
-            if time is None and engine.on_calendar:
+            if on_wall_clock := time is None and engine.on_calendar:
                 now = wall_clock()
-            if self._interruptible or engine.on_wall_clock is not (time is None):
-                return self._atomically(partial(self._decide, row, now, time is None, explain))
-            return self._decide(row, now, time is None, explain)
+            if self._interruptible or engine.on_wall_clock is not on_wall_clock:
+                return self._atomically(partial(self._decide, row, now, on_wall_clock, explain))
+            return self._decide(row, now, on_wall_clock, explain)
 
     def _decide(
         self, row: Mapping[str, Any] | None, now: float | None, on_wall_clock: bool, explain: bool

@@ -73,11 +73,11 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
     periods.grant_stated(ledger, new._accounts)
     position = {account.name: k for k, account in enumerate(old._accounts)}
     for stated, rule, account in zip(new._accounts, ledger.rules, ledger.accounts, strict=True):
-        if not rule.hard or (k := position.get(stated.name)) is None:
+        if not rule.hard or (was := position.get(stated.name)) is None:
             continue
-        stricter = not before.rules[k].hard or rule.overdraft < before.rules[k].overdraft
+        stricter = not before.rules[was].hard or rule.overdraft < before.rules[was].overdraft
         if stricter and shortfall(rule, account) > 0.0:
-            account.breaches = before.accounts[k].breaches + 1
+            account.breaches = before.accounts[was].breaches + 1
             entries.measure(rule, account, False)
 
 

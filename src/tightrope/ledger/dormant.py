@@ -52,8 +52,8 @@ def exchanged(
     _move(dormant.ledger, asleep, ledger, now)
     _move(dormant.ledger, asleep, result.ledger, result.identities)
     _move(before, was, result.ledger, result.identities)
-    ledger.clock[0].rounds, ledger.clock[0].time = before.clock[0].rounds, time
-    result.ledger.clock[0].time, result.ledger.clock[0].next_boundary = time, -math.inf
+    for clock in (ledger.clock[0], result.ledger.clock[0]):
+        clock.rounds, clock.time, clock.next_boundary = before.clock[0].rounds, time, -math.inf
     for k in np.flatnonzero(column(result.ledger.accounts, "holds")).tolist():
         # Their bills can no longer be given, so they count in full.
         account = result.ledger.accounts[k]

@@ -17,7 +17,7 @@ from tightrope.ledger.accounts import (
     tolerance,
     tolerance_beside,
 )
-from tightrope.ledger.sizes import WILD, note_size
+from tightrope.ledger.sizes import OUTSIZED, WILD, note_size
 from tightrope.ledger.sums import add, add_sum, reset
 
 
@@ -64,6 +64,8 @@ def open_round(ledger: Ledger, allowances: Floats) -> None:
         if rule.per_round:
             earn(rule, account, allowances[k])
             note_size(account, allowances[k])
+            # A wild allowance may be taken back as usage, which no sum would show.
+            account.unit = min(account.unit, OUTSIZED * account.scale if account.scale else math.inf)
 
 
 @inlined
@@ -228,6 +230,10 @@ def correct(ledger: Ledger, k: int, usage: float, time: float) -> None:
     before = account.balance
     _revise(ledger, k, 0.0, usage, time)
     account.turnover = min(account.turnover, 2.0 * _net_flow(account))
+    if ledger.rules[k].per_round and account.sized <= 2 and abs(usage) > WILD * abs(account.balance):
+        account.turnover = abs(
+            account.balance
+        )  # Its very first allowance was wild, before there was a scale.
     close_entry(ledger, k, before)
 
 

@@ -5,6 +5,7 @@ outsized one does, the policy's price history is copied to a restore point. If a
 a refund or a new limit later takes the amount back, the policy goes on from that copy.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -54,7 +55,12 @@ class Books(NamedTuple):
         )
 
     def ordinary_size(self, then: Suspect) -> float:
-        return then.scale if then.settled else max(then.scale, self.suspect(then.account).scale)
+        if then.settled:
+            return then.scale
+        # What came later must tell, though a slip that was repeated has raised the scale too.
+        return max(
+            then.scale, min(self.suspect(then.account).scale, OUTSIZED * abs(then.allowance) or math.inf)
+        )
 
     def drift(self, then: Suspect) -> float:
         """How far the account is from where it stood."""
@@ -102,7 +108,7 @@ def restore_if_taken_back(
     def taken_back(then: Suspect) -> bool:
         ordinary, latest = books.ordinary_size(then), books.suspect(then.account).scale
         was, now = before.get(then, 0.0), books.drift(then)
-        outsized = was - now > max(least * ordinary, 4.0 * latest) and (ordinary > 0.0 or least == OUTSIZED)
+        outsized = was - now > max(least * ordinary, 2.0 * latest) and (ordinary > 0.0 or least == OUTSIZED)
         return outsized and (now < was / 4.0 or not books.is_astray(then))
 
     mended = [each for point in points for each in point.suspects if taken_back(each)]

@@ -1,6 +1,6 @@
 """The saved form of a policy: a line of text, a checksum, a JSON header and raw arrays.
 
-docs/deploy/saving.md describes it. Loading runs nothing from the file.
+docs/contributing/stored-state.md describes it. Loading runs nothing from the file.
 """
 
 import math

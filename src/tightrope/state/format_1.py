@@ -51,6 +51,8 @@ def in_parts(problem: dict[str, Any], old: Arrays) -> Saved:
     if problem["kind"] == "dispatch":
         _pack_pending(arrays)
     else:
+        if "forecast.next_row" in arrays:
+            arrays["forecast.age"] = arrays["response.age"] = arrays["ledger.clock.rounds"]
         arrays["row.cells"] = arrays.pop("totals.latest_row")
         arrays["totals.total_cost"] = _sums(*arrays["totals.total_cost"][:, None])[0]
     return Saved({name.partition(".")[0]: 1 for name in arrays}, arrays)

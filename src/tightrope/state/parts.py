@@ -1,7 +1,7 @@
 """Stored state is a set of named parts. Each has a version, checks itself, and migrates.
 
 A state class that is marked `@stored("name")` stores its `Kept` arrays as `name.field`, wherever it is
-nested and whatever the class is called. docs/deploy/saving.md says how to change what a part stores.
+nested and whatever the class is called. docs/contributing/stored-state.md says how to change what a part stores.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

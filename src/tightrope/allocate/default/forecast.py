@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tightrope.allocate.default.season import Season, cycles_seen, phase
-from tightrope.compiled.arrays import Floats, Kept, Records, records
+from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.symmetric import (
     add_outer,
@@ -28,11 +28,12 @@ from tightrope.compiled.symmetric import (
     set_scaled,
     vectors,
 )
-from tightrope.state.parts import stored
+from tightrope.state.parts import require, stored
 
 _REGRESSORS, _FIRST_SEASONAL = 5, 3
 _OUTLIER = 5.0
 """In deviations."""
+_WILD = 1e4
 _MEAN_MEMORY, _SEASONS_REMEMBERED, _SHORT_MEMORY = 1000, 8, 10
 _LONGEST_BETWEEN_FITS = 64
 _TRUST_MEMORY, _UNTRUSTED_ROUNDS = 200, 2 * _REGRESSORS
@@ -60,8 +61,14 @@ class Trust:
     leads: float
 
 
-@stored("forecast")
+def _check(forecast: "Forecast") -> None:
+    require(0 <= forecast.age[0] < 2**62, "forecast")
+
+
+@stored("forecast", check=_check)
 class Forecast(NamedTuple):
+    age: Annotated[Ints, Kept()]
+    """One number: the rows learned from. They are fewer than the rounds if a slip has been taken back."""
     trust: Annotated[Records[Trust], Kept()]
     series: Annotated[Records[Series], Kept("cell")]
     regressors: Annotated[Floats, Kept("cell")]
@@ -79,6 +86,7 @@ def new_forecast(cells: int, longest_season: int) -> Forecast:
     regressors, moments, weights = vectors(3, cells, _REGRESSORS)
     weights[:, 0] = _PRIOR_PERSISTENCE
     return Forecast(
+        age=np.zeros(1, np.int64),
         trust=records(Trust),
         series=records(Series, cells),
         regressors=regressors,
@@ -115,12 +123,28 @@ def forget_season(forecast: Forecast) -> None:
 
 
 @kernel
-def _forget_first(forecast: Forecast, cell: int) -> None:
+def _forget_first(forecast: Forecast, cell: int, value: float) -> None:
     """Nothing could tame the first value, and the next two have shown it to be wild."""
     series = forecast.series[cell]
     series.average = series.short_average = series.previous = series.latest
     series.variance = series.lead = 0.0
+    series.lowest, series.highest = min(series.latest, value), max(series.latest, value)
     clear(forecast.regressors[cell], _REGRESSORS)
+
+
+@inlined
+def _wild_size(series: Series) -> float:
+    largest = max(abs(series.lowest), abs(series.highest))
+    return _WILD * largest if largest > 0.0 else math.inf
+
+
+@inlined
+def is_wild(forecast: Forecast, cells: Floats) -> bool:
+    """Is a number far beyond all that its column has had? If that lasts, it soon is not."""
+    wild = False
+    for cell in range(len(cells)):
+        wild |= abs(cells[cell]) > _wild_size(forecast.series[cell])
+    return wild
 
 
 @inlined
@@ -133,22 +157,30 @@ def _tamed(series: Series, value: float, count: int) -> float:
 
 
 @kernel
-def learn(forecast: Forecast, season: Season, cells: Floats, rounds: int) -> None:
-    """Learn from the row that ended round `rounds`, and leave it tamed in `cells`."""
+def learn(forecast: Forecast, season: Season, cells: Floats, rounds: int) -> bool:
+    """Learn from the row that ended round `rounds`, and leave it tamed in `cells`.
+
+    Returns whether it has shown the first row to be wild.
+    """
+    forecast.age[0] += 1
+    count, began_wild = forecast.age[0], False
     seasons = cycles_seen(season, rounds - 1)
     now = phase(season, rounds - 1) if season.cycle[0].length else -1
-    between_fits = min(1 + rounds // 10, _LONGEST_BETWEEN_FITS)
-    trust, kept = forecast.trust[0], 1.0 - max(2.0 / (rounds + 1.0), 1.0 / _TRUST_MEMORY)
+    between_fits = min(1 + count // 10, _LONGEST_BETWEEN_FITS)
+    trust, kept = forecast.trust[0], 1.0 - max(2.0 / (count + 1.0), 1.0 / _TRUST_MEMORY)
     trust.agreement, trust.leads = kept * trust.agreement, kept * trust.leads
     # Divisions would take most of the loop's time.
-    for_variance, for_mean = 1.0 / min(max(rounds - 1, 1), _MEAN_MEMORY // 2), 1.0 / min(rounds, _MEAN_MEMORY)
-    for_usual, next_fit = 1.0 / min(seasons + 1, _SEASONS_REMEMBERED), -rounds % between_fits
+    for_variance, for_mean = 1.0 / min(max(count - 1, 1), _MEAN_MEMORY // 2), 1.0 / min(count, _MEAN_MEMORY)
+    for_usual, next_fit = 1.0 / min(seasons + 1, _SEASONS_REMEMBERED), -count % between_fits
     for cell in range(len(cells)):
-        series, count = forecast.series[cell], rounds
+        series = forecast.series[cell]
+        if abs(cells[cell]) > _wild_size(series):
+            cells[cell] = math.copysign(_wild_size(series) / math.sqrt(_WILD), cells[cell])
         series.lowest = min(series.lowest, cells[cell]) if count > 1 else cells[cell]
         series.highest = max(series.highest, cells[cell]) if count > 1 else cells[cell]
         if count == 3 and abs(series.previous) > 100.0 * max(abs(series.latest), abs(cells[cell])) > 0.0:
-            _forget_first(forecast, cell)
+            began_wild |= abs(series.previous) > _WILD * max(abs(series.latest), abs(cells[cell]))
+            _forget_first(forecast, cell, cells[cell])
         cells[cell] = value = _tamed(series, cells[cell], count)
         if count == 1:
             series.average = series.latest = series.short_average = value
@@ -170,6 +202,7 @@ def learn(forecast: Forecast, season: Season, cells: Floats, rounds: int) -> Non
         if now >= 0:
             series.usual_before = forecast.usual[now, cell] if seasons else value
             forecast.usual[now, cell] = series.usual_before + (value - series.usual_before) * for_usual
+    return began_wild
 
 
 @inlined
@@ -182,7 +215,7 @@ def _trusted_share(trust: Trust) -> float:
 def predict(forecast: Forecast, season: Season, rounds: int) -> None:
     """Fill `next_row`. It stays within the values seen, so that a convex cost stays convex."""
     coming = phase(season, rounds) if cycles_seen(season, rounds) else -1
-    share = _trusted_share(forecast.trust[0]) if rounds > _UNTRUSTED_ROUNDS else 0.0
+    share = _trusted_share(forecast.trust[0]) if forecast.age[0] > _UNTRUSTED_ROUNDS else 0.0
     for cell in range(len(forecast.series)):
         series, regressors = forecast.series[cell], forecast.regressors[cell]
         regressors[0], regressors[1] = series.latest - series.average, series.previous - series.average

@@ -116,7 +116,7 @@ def _expect_row(policy: Planner, current: Round) -> None:
 @choose.register(Planner)
 def _choose(policy: Planner, current: Round) -> None:
     copy(policy.prices, policy.planned_prices)
-    if current.ledger.clock[0].rounds == 0 and not policy.known_before:
+    if policy.forecast.age[0] == 0 and not policy.known_before:
         copy(policy.start, current.allocation)
         return
     _expect_row(policy, current)
@@ -135,15 +135,16 @@ def _read_row(current: Round, cells: Floats) -> None:
 @inlined
 def _absorb(policy: Planner, current: Round) -> None:
     """An allowance granted whole has a share that keeps changing, so its account learns its bare usage."""
-    limits, excess = current.functions.limits, policy.by_account
+    policy.response.age[0] += 1
+    limits, excess, age = current.functions.limits, policy.by_account, policy.response.age[0]
     for k in range(len(excess)):
         share = 0.0 if current.ledger.rules[k].per_round else limits.signs[k] * limits.allowances[k]
         excess[k] = current.excess[k] + share
         surprise = excess[k] - policy.response.levers[k].expected_excess
-        targets.note(policy.targets, policy.season, current, k, surprise)
-    if current.ledger.clock[0].rounds > 1:
+        targets.note(policy.targets, policy.season, current, k, surprise, age)
+    if policy.forecast.age[0] > 0:
         _expect_row(policy, current)
-    response.absorb(policy.response, current, policy.planned_prices, excess, current.ledger.clock[0].rounds)
+    response.absorb(policy.response, current, policy.planned_prices, excess, age)
 
 
 @inlined
@@ -158,7 +159,7 @@ def _set_prices(policy: Planner, current: Round) -> None:
             wanted[k] = ledger.accounts[k].balance / (current.rounds_left[k] - 1.0 + spare)
         else:
             wanted[k] = policy.response.levers[k].mean_excess
-    response.solve(policy.response, current, wanted, ledger.clock[0].rounds)
+    response.solve(policy.response, current, wanted, policy.response.age[0])
     for k in range(len(wanted)):
         price, lever = policy.response.base_prices[k], policy.response.levers[k]
         if ledger.rules[k].per_round and lever.response > 0.0:
@@ -170,10 +171,15 @@ def _set_prices(policy: Planner, current: Round) -> None:
 def _update(policy: Planner, current: Round) -> None:
     rounds = current.ledger.clock[0].rounds
     _read_row(current, policy.cells)
-    _absorb(policy, current)
-    _set_prices(policy, current)
+    # A wild cost or coefficient has no entry by which it could be taken back. Any debt counts next round.
+    if not forecast.is_wild(policy.forecast, policy.cells):
+        _absorb(policy, current)
+        _set_prices(policy, current)
     load(current.functions.bound, policy.cells)
-    forecast.learn(policy.forecast, policy.season, policy.cells, rounds)
+    if forecast.learn(policy.forecast, policy.season, policy.cells, rounds):
+        response.restart(policy.response)
+        for k in range(len(policy.prices)):
+            policy.prices[k] = 0.0
     if season.watch(policy.season, policy.cells, rounds):
         forecast.forget_season(policy.forecast)
     forecast.predict(policy.forecast, policy.season, rounds)

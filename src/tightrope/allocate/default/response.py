@@ -22,10 +22,10 @@ from tightrope.allocate.operations import (
     tangents_at,
 )
 from tightrope.allocate.policy import Round
-from tightrope.compiled.arrays import Floats, Kept, Records, records
+from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
 from tightrope.compiled.kernels import inlined, kernel
 from tightrope.compiled.random import scramble
-from tightrope.state.parts import stored
+from tightrope.state.parts import require, stored
 
 _PULL = 0.03
 """A flat cost is bent towards the mean allocation by this share of its slope, so that it can settle."""
@@ -51,8 +51,14 @@ class Lever:
     expected_excess: float
 
 
-@stored("response")
+def _check(response: "Response") -> None:
+    require(0 <= response.age[0] < 2**62, "response")
+
+
+@stored("response", check=_check)
 class Response(NamedTuple):
+    age: Annotated[Ints, Kept()]
+    """One number: the rounds absorbed. They are fewer than the ledger's if a slip has been taken back."""
     levers: Annotated[Records[Lever], Kept("account")]
     base_prices: Annotated[Floats, Kept("account")]
     mean_prices: Annotated[Floats, Kept("account")]
@@ -70,6 +76,7 @@ def new_response(variables: int, accounts: int) -> Response:
     base_prices, mean_prices = np.zeros((2, accounts))
     mean_allocation, slope_sizes, measured, moves, pull = np.zeros((5, variables))
     return Response(
+        np.zeros(1, np.int64),
         records(Lever, accounts),
         base_prices,
         mean_prices,
@@ -81,6 +88,16 @@ def new_response(variables: int, accounts: int) -> Response:
         np.zeros((5, variables)),
         np.zeros((3, accounts)),
     )
+
+
+@kernel
+def restart(response: Response) -> None:
+    """The next round replaces every mean, since it has all the weight."""
+    response.age[0] = 0
+    for k in range(len(response.levers)):
+        response.base_prices[k] = response.mean_prices[k] = response.levers[k].mean_excess = 0.0
+    for i in range(len(response.pull)):
+        response.slope_sizes[i] = response.measured[i] = response.pull[i] = 0.0
 
 
 @inlined

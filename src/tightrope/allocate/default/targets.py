@@ -47,10 +47,12 @@ def new_targets(accounts: int, longest_season: int) -> Targets:
 
 
 @kernel
-def note(targets: Targets, season: Season, current: Round, k: int, surprise: float) -> None:
+def note(targets: Targets, season: Season, current: Round, k: int, surprise: float, age: int) -> None:
     rounds, swing = current.ledger.clock[0].rounds, targets.swings[k]
-    swing.excess += (abs(current.excess[k]) - swing.excess) / rounds
-    swing.debt += (abs(current.debt[k]) - swing.debt) / rounds
+    if age == 1:
+        swing.excess = swing.debt = 0.0
+    swing.excess += (abs(current.excess[k]) - swing.excess) / age
+    swing.debt += (abs(current.debt[k]) - swing.debt) / age
     # In its first season the prices still chase the cycle, and hide it.
     seasons = cycles_seen(season, rounds - 1)
     if seasons == 0:
