@@ -28,17 +28,17 @@ def shortfall(comparison, line):
 
 
 def entries(comparison):
-    """By policy: its mean a round, and in brackets its final shortfall."""
+    """By policy: two cells, its mean a round and its final shortfall."""
     lines, found = comparison.table.to_dicts(), {}
     winners = standings.winners(comparison, lines)
     for line in lines:
         if line["finished"] < line["seeds"]:
             statuses = comparison.runs.filter(policy=line["policy"])["status"]
             stopped = statuses.filter(statuses != "finished")
-            found[line["policy"]] = f"{stopped[0]} in {len(stopped)}"
+            found[line["policy"]] = f"{stopped[0]} in {len(stopped)}", ""
         else:
-            text = f"{figure(line['mean_objective'])} ({shortfall(comparison, line)})"
-            found[line["policy"]] = f"**{text}**" if line in winners else text
+            mean = figure(line["mean_objective"])
+            found[line["policy"]] = f"**{mean}**" if line in winners else mean, shortfall(comparison, line)
     return found
 
 
@@ -48,14 +48,27 @@ def table(comparisons):
         {policy for column in columns for policy in column}, key=lambda name: (name != "auto", name)
     )
     rows = [
-        [
-            "Policy",
-            *(f"{each.name}<br>{each.goal}, {each.table['horizon'][0]:,} rounds" for each in comparisons),
-        ],
-        ["---", *["---:"] * len(columns)],
-        *([f"`{policy}`", *(column.get(policy, "") for column in columns)] for policy in policies),
+        ["Policy", *(cell for each in comparisons for cell in (f"{each.name}<br>{each.goal}", "<br>short"))],
+        ["---", *["---:"] * (2 * len(columns))],
+        *(
+            [f"`{policy}`", *(cell for column in columns for cell in column.get(policy, ("", "")))]
+            for policy in policies
+        ),
     ]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+    lengths = ", ".join(f"{each.table['horizon'][0]:,} in `{each.name}`" for each in comparisons)
+    caption = f"*The mean a round, and the final shortfall. Rounds: {lengths}.*"
+    return f"{caption}\n\n" + "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def key(seeds):
+    return (
+        f"Each problem has two columns, both over {seeds} seeds. The first is the mean reward or cost a round. "
+        "The second, *short*, is how far the worst limit is behind at the end, as a share of its allowance. "
+        "Where some limit has no allowance, it is in the limit's own units instead. Read the two together: "
+        "a policy can lower its cost by leaving demand unserved.\n\n"
+        "A blank is a policy that does not fit the problem. A **bold** entry beats `auto`: it is better beyond "
+        "the paired 95% interval, and on no limit ends further behind by over 0.1% of the allowance."
+    )
 
 
 def loss(comparison):
@@ -79,10 +92,7 @@ def section(groups):
     every = [comparison for group in groups.values() for comparison in group]
     losses = [line for line in map(loss, every) if line]
     parts = [
-        f"Each entry is the mean reward or cost a round over {every[0].table['seeds'][0]} seeds. In brackets is the "
-        "final shortfall of the limit furthest behind, as a share of its allowance; or in its own units, where some "
-        "limit has no allowance. A blank is a policy that does not fit. **Bold** beats `auto`: it is better beyond "
-        "the paired 95% interval, and on no limit ends further behind by over 0.1% of the allowance.",
+        key(every[0].table["seeds"][0]),
         "## Where `auto` loses",
         f"On {len(losses)} of the {len(every)} problems" + (":" if losses else "."),
         "\n".join(losses),
@@ -111,7 +121,7 @@ def main(arguments=None):
     parser.add_argument("--workers", type=int, default=1)
     parser.add_argument("--scheduler")
     parser.add_argument("--folder", type=Path, default=Path("tightrope-compare"), help="where runs are kept")
-    parser.add_argument("--page", type=Path, default=Path(__file__).parents[1] / "docs" / "league.md")
+    parser.add_argument("--page", type=Path, default=Path(__file__).parents[1] / "docs/benchmarks/league.md")
     options = parser.parse_args(arguments)
     files = sorted(options.problems.glob("*.toml")) if options.problems else []
     if options.problems and not files:

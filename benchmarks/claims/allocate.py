@@ -3,6 +3,7 @@
 import math
 import sys
 from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import numpy as np
@@ -58,11 +59,15 @@ class World:
             for name, seeds in self.runs.items()
         }
 
-    def growth(self, policy: str, measure: str, interval: bool = True) -> str:
+    def growth(self, policy: str, measure: str) -> list[str]:
+        """Two cells: the exponent, and its 95% interval if it has one."""
         values = self.final(policy, measure)
         if (values.mean(axis=0) <= 0).all():
-            return "≤ 0"
-        return str(growth_exponent(self.horizons, values if interval else values.mean(axis=0)))
+            return ["never positive", ""]
+        estimate, low, high = growth_exponent(self.horizons, values)
+        if math.isnan(estimate):
+            return ["changes sign", ""]
+        return [f"{estimate:.2f}", "" if math.isnan(low) else f"{low:.2f} to {high:.2f}"]
 
     def bounds(self, policy: str) -> list[str]:
         """The exponents of the theorem's bounds on regret and violation, at the drifts that were measured."""
@@ -77,59 +82,92 @@ def figure(value: float) -> str:
     )
 
 
-def series(world: World, policy: str, measure: str) -> str:
-    return "; ".join(map(figure, world.final(policy, measure).mean(axis=0)))
-
-
-def table(title: str, header: list[str], lines: list[list[str]]) -> None:
-    print(f"\n{title}\n")
+def table(caption: str, header: list[str], lines: list[list[str]]) -> None:
+    """A short line is filled with blanks."""
+    print(f"\n*{caption}*\n")
     for line in (header, ["---"] * len(header), *lines):
-        print(f"| {' | '.join(line)} |")
+        print(f"| {' | '.join(line + [''] * (len(header) - len(line)))} |")
 
 
-def report_theorems(worlds: list[World]) -> None:
-    exponents, means = [], []
-    for world in worlds:
-        for policy in SCHEDULES:
-            start, (regret, violation) = [world.name, policy[-1]], world.bounds(policy)
-            growth = [world.growth(policy, measure) for measure in ("regret", "violation", "mean_queue")]
-            exponents.append([*start, regret, growth[0], violation, *growth[1:]])
-            unstable = "; ".join(map(str, (world.final(policy, "overstep") > 1).sum(axis=0)))
-            last_queue = world.final(policy, "last_queue").mean(axis=0)[-1] / world.horizons[-1]
-            sums = [series(world, policy, measure) for measure in ("regret", "violation", "mean_queue")]
-            means.append([*start, *sums, f"{last_queue:.2g}", unstable])
-    start = ["Setting", "Schedule"]
-    table(
-        "Growth exponents",
-        [*start, "Regret bound", "Regret", "Violation bound", "Violation", "Mean queue"],
-        exponents,
+def schedule_table(
+    caption: str, header: list[str], worlds: list[World], cells: Callable[[World, str], Iterable[str]]
+) -> None:
+    lines = [[world.name, policy[-1], *cells(world, policy)] for world in worlds for policy in SCHEDULES]
+    table(caption, ["Setting", "Schedule", *header], lines)
+
+
+def report_exponents(worlds: list[World]) -> None:
+    fitted = ["Measured", "95% interval"]
+    schedule_table(
+        "The growth exponent of regret.",
+        ["Bound", *fitted],
+        worlds,
+        lambda world, policy: [world.bounds(policy)[0], *world.growth(policy, "regret")],
     )
-    header = [*start, "Regret", "Violation", "Mean queue", "Last Q/T", "Runs with too long a step"]
-    table("Means over seeds, at each horizon from 1,000 up", header, means)
+    schedule_table(
+        "The growth exponent of violation.",
+        ["Bound", *fitted],
+        worlds,
+        lambda world, policy: [world.bounds(policy)[1], *world.growth(policy, "violation")],
+    )
+    schedule_table(
+        "The growth exponent of the mean backlog.",
+        fitted,
+        worlds,
+        lambda world, policy: world.growth(policy, "mean_queue"),
+    )
+
+
+def report_totals(worlds: list[World]) -> None:
+    horizons = [f"T = {rounds:,}" for rounds in max((world.horizons for world in worlds), key=len)]
+    for measure, name in {"regret": "Regret", "violation": "Violation", "mean_queue": "Mean backlog"}.items():
+        schedule_table(
+            f"{name}, by horizon.",
+            horizons,
+            worlds,
+            lambda world, policy, measure=measure: map(figure, world.final(policy, measure).mean(axis=0)),
+        )
+    schedule_table(
+        "The final backlog divided by T, at the longest horizon.",
+        ["Q / T"],
+        worlds,
+        lambda world, policy: [f"{world.final(policy, 'last_queue')[:, -1].mean() / world.horizons[-1]:.2g}"],
+    )
+    schedule_table(
+        "The number of runs whose step ends too long to be stable, by horizon.",
+        horizons,
+        worlds,
+        lambda world, policy: map(str, (world.final(policy, "overstep") > 1).sum(axis=0)),
+    )
 
 
 def report_comparison(worlds: list[World], shown: int) -> None:
+    header = ["Policy", *(world.name for world in worlds)]
     for measure in ("regret", "violation"):
-        lines = [
-            [policy]
-            + [
-                f"{figure(world.curves(measure, shown)[policy][-1])} [{world.growth(policy, measure, False)}]"
-                for world in worlds
-            ]
-            for policy in POLICIES
-        ]
-        header = [measure.capitalize(), *(world.name for world in worlds)]
-        table(f"Mean {measure} at T = {shown:,} [and its growth exponent]", header, lines)
+        totals = [world.curves(measure, shown) for world in worlds]
+        table(
+            f"Each policy's {measure} at T = {shown:,}.",
+            header,
+            [[policy, *(figure(curves[policy][-1]) for curves in totals)] for policy in POLICIES],
+        )
+        table(
+            f"The growth exponent of each policy's {measure}, over all horizons.",
+            header,
+            [[policy, *(world.growth(policy, measure)[0] for world in worlds)] for policy in POLICIES],
+        )
 
 
-def main(seeds=SEEDS, horizons=HORIZONS, shown=SHOWN, folder=Path(__file__).parents[2] / "docs") -> None:
+def main(
+    seeds=SEEDS, horizons=HORIZONS, shown=SHOWN, folder=Path(__file__).parents[2] / "docs/research"
+) -> None:
     worlds = {
         (setting, binding): World(setting, binding, seeds, horizons[binding])
         for binding in (False, True)
         for setting in SETTINGS
     }
     print(f"VQB on ridge regression, {seeds} seeds")
-    report_theorems(list(worlds.values()))
+    report_exponents(list(worlds.values()))
+    report_totals(list(worlds.values()))
     report_comparison(list(worlds.values()), shown)
     for setting in SETTINGS:
         draw_chart(

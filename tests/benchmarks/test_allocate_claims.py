@@ -38,6 +38,6 @@ def test_a_run_on_remembered_optima_measures_what_a_backtest_does():
 
 def test_the_command_prints_its_tables_and_draws_its_charts(tmp_path, capsys):
     allocate.main(seeds=1, horizons={False: (2, 3), True: (2, 3)}, shown=3, folder=tmp_path)
-    assert capsys.readouterr().out.count("| ridge-sqrt, binding | 3 |") == 2
+    assert capsys.readouterr().out.count("| ridge-sqrt, binding | 3 |") == 8
     for setting in allocate.SETTINGS:
         assert f"Violation: {setting}, binding" in (tmp_path / f"vqb-{setting}.svg").read_text()

@@ -25,4 +25,4 @@ def test_the_page_names_a_loss_only_within_the_limits_and_keeps_its_own_words(tm
     text, mean = page.read_text(), f"{cases.table()['won_large'].mean():.4g}"
     assert (text[:7], text[-7:], "stale" in text) == ("Before\n", "\nAfter\n", False)
     assert "On 1 of the 2 problems" in text
-    assert f"| `Always action=large` | **{mean} (0)** | {mean} (25.0%) |" in text
+    assert f"| `Always action=large` | **{mean}** | 0 | {mean} | 25.0% |" in text
