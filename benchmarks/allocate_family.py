@@ -10,15 +10,16 @@ from functools import partial
 
 import numpy as np
 
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.functions import account_of_entries
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.core.functions import account_of_entries
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.hindsight import hindsight
-from tightrope.backtesting.tables import read_table
-from tightrope.compiled.binding import load_all
-from tightrope.scenarios import cloud, fog, job_scheduling, pacing, routing
-from tightrope.scenarios.scenario import Scenario
+from tightrope.jit.binding import load_all
+from tightrope.problem.derived import items_of
+from tightrope.research.scenarios import cloud, fog, job_scheduling, pacing, routing
+from tightrope.research.scenarios.scenario import Scenario
+from tightrope.tables.reader import read_table
 
 WORLDS: dict[str, Callable[..., Scenario]] = {
     "cloud24": cloud.generate,
@@ -48,7 +49,7 @@ class World:
         self.usage[:, accounts, limits.variables] = limits.signs[accounts] * usage
         self.allowances = limits.signs * allowances
         self.rates = np.zeros(self.linear.shape)
-        for position, name in enumerate(scenario.problem._items):
+        for position, name in enumerate(items_of(scenario.problem)):
             if name.startswith("cloud_"):
                 self.rates[:, position] = scenario.table[name.replace("cloud", "rate")]
         self.best = hindsight(model, self.cells, np.ones(len(self.cells), np.int64)).cost

@@ -14,9 +14,9 @@ import scipy.sparse
 
 import tightrope as tr
 from benchmarks.timing import Comparison, best_of
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
 
 SITES = 10
 ROUNDS = 2016

@@ -21,8 +21,8 @@ import tightrope as tr
 from benchmarks.libraries import MabWiser, Pareto, River
 from benchmarks.timing import Comparison, best_of
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
-from tightrope.backtesting.tables import read_table
 from tightrope.dispatch.engine import Engine
+from tightrope.tables.reader import read_table
 
 TARGETS = {(10, 16): (10.0, 3.0), (10, 64): (5.0, 1.5), (100, 32): (5.0, 1.5)}
 """By (actions, features): from Python, and fused."""

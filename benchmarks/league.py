@@ -9,10 +9,10 @@ import time
 from pathlib import Path
 
 import tightrope as tr
-from tightrope import scenarios
+from tightrope.persistence.files import written_whole
 from tightrope.report.comparison import standings
 from tightrope.report.wording import figure, percent
-from tightrope.state.files import written_whole
+from tightrope.research.scenarios import catalogue as scenarios
 
 START, END = (
     "<!-- Written by benchmarks.league from here. -->",

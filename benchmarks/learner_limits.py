@@ -10,8 +10,8 @@ import numpy as np
 
 import tightrope as tr
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
-from tightrope.backtesting.tables import read_table
 from tightrope.dispatch.engine import Engine
+from tightrope.tables.reader import read_table
 
 _BATCH = 250_000
 _FIRST_SECOND = 1.7e9

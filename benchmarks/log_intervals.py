@@ -13,8 +13,8 @@ import polars as pl
 
 import tightrope as tr
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
-from tightrope.backtesting.tables import read_table
 from tightrope.dispatch.engine import Engine
+from tightrope.tables.reader import read_table
 
 PROBLEM = Path(__file__).parents[2] / "shared" / "problems" / "llm-two-models.toml"
 LIVE_RUNS = 400

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import tightrope as tr
-from tightrope.backtesting import prepare
+from tightrope.backtesting.api import prepare
 
 
 def variants(folder: Path) -> dict[str, tr.Problem]:

@@ -10,9 +10,9 @@ import numpy as np
 
 import tightrope as tr
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
-from tightrope.backtesting.tables import read_table
-from tightrope.compiled.arrays import Floats, Ints
 from tightrope.dispatch.engine import Engine
+from tightrope.jit.state import Floats, Ints
+from tightrope.tables.reader import read_table
 
 PRICES = np.linspace(0.1, 1.0, 10)
 BUDGET = 0.4

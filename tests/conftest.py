@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from tightrope.cli import main
+from tightrope.cli.app import main
 
 QUIET = "gpu quic background-networking component-update sync"
 

@@ -13,18 +13,19 @@ import pytest
 import typer
 
 import tightrope as tr
-from tightrope import scenarios, types
-from tightrope.allocate import own as allocate_own
-from tightrope.allocate import policies as allocate_policies
-from tightrope.allocate.model import Model
+from tightrope import types
+from tightrope.allocate import building as allocate_policies
+from tightrope.allocate.policies import custom as allocate_own
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting import result
-from tightrope.cli import app
-from tightrope.comparing.comparison import Comparison
-from tightrope.dispatch import own as dispatch_own
-from tightrope.dispatch import policies as dispatch_policies
+from tightrope.cli.app import app
+from tightrope.dispatch import building as dispatch_policies
+from tightrope.dispatch.policies import custom as dispatch_own
 from tightrope.problem import allocate, data, dispatch, domains, statement
 from tightrope.problem.settings import PolicyChoice
-from tightrope.service import openapi
+from tightrope.research.scenarios import catalogue as scenarios
+from tightrope.service.http import openapi
+from tightrope.sweeps.comparison import Comparison
 from tightrope.types import AccountStatement, Correction
 
 ROOT = Path(__file__).parents[1]

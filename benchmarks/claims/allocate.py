@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.claims.fitting import growth_exponent
 from benchmarks.claims.ridge_charts import draw_chart
 from benchmarks.claims.ridge_runs import Draw
-from tightrope.scenarios import ridge_log, ridge_sqrt
+from tightrope.research.scenarios import ridge_log, ridge_sqrt
 
 SEEDS = 5
 SETTINGS = {"ridge-log": ridge_log, "ridge-sqrt": ridge_sqrt}

@@ -13,9 +13,10 @@ from functools import partial
 import numpy as np
 
 from benchmarks.claims.fitting import growth_exponent
-from tightrope.backtesting.dispatch import DispatchReplay
+from tightrope.backtesting.dispatch.run import DispatchReplay
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import usage_terms
-from tightrope.scenarios import crowdsourcing, four_arms, hospital
+from tightrope.research.scenarios import crowdsourcing, four_arms, hospital
 
 HORIZONS = (1_000, 10_000, 100_000, 1_000_000)
 RUNS = 10
@@ -54,8 +55,8 @@ def overspend(world, result):
     for name in usage:
         for action, term in enumerate(usage_terms(problem, name)):
             np.copyto(usage[name], cells(term), where=taken == action)
-    paths = np.empty((len(problem._accounts), rounds))
-    for path, account in zip(paths, problem._accounts, strict=True):
+    paths = np.empty((len(accounts_of(problem)), rounds))
+    for path, account in zip(paths, accounts_of(problem), strict=True):
         used, allowance = usage[account.constraint_name], cells(account.allowance)
         used = used if account.item is None else used * (taken == account.item)
         np.cumsum(account.constraint.sign * (used - allowance) / allowance.mean(), out=path)
@@ -83,7 +84,7 @@ def main(horizons=HORIZONS, runs=RUNS):
     print(f"\n{POLICY}, {runs} runs. Theorem: regret has exponent 0.5 up to logarithms, and the mean over")
     print("runs has no shortfall after a round that does not depend on the horizon.")
     for name, generate in WORLDS.items():
-        settings, accounts = constants(generate), len(generate(1).problem._accounts)
+        settings, accounts = constants(generate), len(accounts_of(generate(1).problem))
         margin = settings["slater_margin"]
         print(f"\n{name}: {accounts} accounts, Slater margin {margin:.3f}")
         print(f"{'':>9} {'':>9} {'':>9} | {'mean over runs':^21} | {'each run':^32}")

@@ -7,8 +7,8 @@ import numpy as np
 import vl_convert
 
 from benchmarks.claims.ridge_runs import marks
+from tightrope.persistence.files import written_whole
 from tightrope.report.drawing import BLUE, COLOURS, DASHES, INK, RED
-from tightrope.state.files import written_whole
 
 
 def _panel(world, measure: str, horizon: int) -> alt.Chart:

@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.model import Model
-from tightrope.allocate.optimum import solve_round
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.building import new_policy
 from tightrope.allocate.policies.vqb import OptimaPath
-from tightrope.allocate.policy import copy
-from tightrope.backtesting.tables import read_table
+from tightrope.allocate.solvers.selection import solve_round
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
+from tightrope.allocate.step.policy import copy
+from tightrope.tables.reader import read_table
 
 MARKS = 60
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.dispatch_family.kinds import Traits
-from tightrope.compiled.arrays import Floats
+from tightrope.jit.state import Floats
 
 _MOST_ROWS = 4_000
 

@@ -14,10 +14,10 @@ from benchmarks.dispatch_family.baseline import BaselineEngine
 from benchmarks.dispatch_family.kinds import KINDS, Traits, members
 from benchmarks.dispatch_family.worlds import World, make_world
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
-from tightrope.backtesting.tables import read_table
-from tightrope.compiled.arrays import Floats
 from tightrope.dispatch.engine import Engine
+from tightrope.jit.state import Floats
 from tightrope.problem import Problem
+from tightrope.tables.reader import read_table
 
 _HERE = Path(__file__).parent
 _SOURCES = ("kinds.py", "contexts.py", "worlds.py", "scoring.py", "baseline/*.py")

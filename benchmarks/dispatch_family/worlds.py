@@ -11,7 +11,8 @@ from benchmarks.dispatch_family.contexts import Contexts, draw_contexts
 from benchmarks.dispatch_family.kinds import Traits, generator
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.yardsticks import best_total
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import can_decline
 
 _BUDGETS = {"tight": (0.1, 0.3), "middling": (0.4, 0.7), "slack": (1.2, 2.0)}
@@ -42,7 +43,7 @@ class World:
         return np.array(
             [
                 account.allowance / (self.traits.rounds if account.constraint.per == "run" else 1)
-                for account in self.problem._accounts
+                for account in accounts_of(self.problem)
             ]
         )
 
@@ -98,7 +99,7 @@ class World:
             for name, constraint in problem.constraints.items()
         ]
         account_of = np.zeros((len(usage), actions), np.int64)
-        for k, account in enumerate(problem._accounts):
+        for k, account in enumerate(accounts_of(problem)):
             items = slice(None) if account.item is None else account.item
             account_of[list(problem.constraints).index(account.constraint_name), items] = k
         best = best_total(
@@ -109,10 +110,10 @@ class World:
                 offered=np.ones(self.means.shape, bool),
                 decline_reward=0.0 if can_decline(problem) else None,
                 account_of=account_of,
-                names=[account.name for account in problem._accounts],
+                names=[account.name for account in accounts_of(problem)],
                 allowances=self.allowances * self.traits.rounds,
-                signs=np.array([account.constraint.sign for account in problem._accounts]),
-                exact=np.zeros(len(problem._accounts), bool),
+                signs=np.array([account.constraint.sign for account in accounts_of(problem)]),
+                exact=np.zeros(len(accounts_of(problem)), bool),
                 numbers=np.zeros((rows, 0)),
                 categories=np.zeros((rows, 0)),
                 action_features=np.zeros((rows, 0, actions)),

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import tightrope as tr
 from benchmarks.service.processes import Server, wait_until
-from tightrope.service import entries
-from tightrope.service.stores import open_store
+from tightrope.service.journal import entries
+from tightrope.service.stores.opening import open_store
 
 HOLDS = {"small": 2, "large": 8}
 PROBLEM = f"""

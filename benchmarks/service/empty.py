@@ -8,7 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from tightrope.service import logs, server
+from tightrope.service import logs
+from tightrope.service.http import server
 
 
 async def nothing(request: Request) -> Response:

@@ -8,8 +8,8 @@ import sys
 from multiprocessing import get_context
 
 from benchmarks.service.processes import Server
-from tightrope import cli
-from tightrope.service import follower
+from tightrope.cli import app as cli
+from tightrope.service.journal import follower
 from tightrope.service.stores import store
 
 _FORKS = get_context("forkserver")

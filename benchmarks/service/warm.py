@@ -4,7 +4,7 @@ import tomllib
 
 import uvicorn
 
-import tightrope.service.server
+import tightrope.service.http.server
 from benchmarks.service.crashes import PROBLEM
 
 tightrope.Dispatcher(**tomllib.loads(PROBLEM))._compile_all()

@@ -4,18 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tightrope.allocate import Allocator
-    from tightrope.allocate.own import AllocatePolicy
-    from tightrope.backtesting import backtest
-    from tightrope.checking import check_policy
+    from tightrope.allocate.allocator import Allocator
+    from tightrope.allocate.policies.custom import AllocatePolicy
+    from tightrope.backtesting.api import backtest
     from tightrope.client import Client
-    from tightrope.comparing import compare
-    from tightrope.dispatch import Dispatcher
-    from tightrope.dispatch.own import DispatchPolicy
+    from tightrope.dispatch.dispatcher import Dispatcher
+    from tightrope.dispatch.policies.custom import DispatchPolicy
     from tightrope.errors import InputError, NotPendingError, ServiceError, UnfitError
     from tightrope.loading import load
+    from tightrope.offline_learning import warm_start
+    from tightrope.policy_checks.api import check_policy
     from tightrope.problem import AtLeast, AtMost, Ball, Box, Cost, Exactly, Problem, Product, Simplex
-    from tightrope.warming import warm_start
+    from tightrope.sweeps.api import compare
 
 __all__ = [
     "AllocatePolicy",
@@ -45,20 +45,20 @@ __all__ = [
 
 # Names load on first use, so that the command line starts quickly and a live policy needs no Polars.
 _HOMES = {
-    "AllocatePolicy": "allocate.own",
-    "Allocator": "allocate",
+    "AllocatePolicy": "allocate.policies.custom",
+    "Allocator": "allocate.allocator",
     "Client": "client",
-    "DispatchPolicy": "dispatch.own",
-    "Dispatcher": "dispatch",
+    "DispatchPolicy": "dispatch.policies.custom",
+    "Dispatcher": "dispatch.dispatcher",
     "InputError": "errors",
     "NotPendingError": "errors",
     "ServiceError": "errors",
     "UnfitError": "errors",
-    "backtest": "backtesting",
-    "check_policy": "checking",
-    "compare": "comparing",
+    "backtest": "backtesting.api",
+    "check_policy": "policy_checks.api",
+    "compare": "sweeps.api",
     "load": "loading",
-    "warm_start": "warming",
+    "warm_start": "offline_learning",
 }
 
 

@@ -1,3 +1,3 @@
-from tightrope.cli import main
+from tightrope.cli.app import main
 
 main()

@@ -2,14 +2,14 @@
 
 import os
 
-from tightrope.allocate import Allocator
 from tightrope.allocate import saving as allocate_saving
-from tightrope.allocate.engine import Engine as AllocateEngine
-from tightrope.dispatch import Dispatcher
+from tightrope.allocate.allocator import Allocator
+from tightrope.allocate.step.engine import Engine as AllocateEngine
 from tightrope.dispatch import saving as dispatch_saving
+from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.dispatch.engine import Engine as DispatchEngine
 from tightrope.errors import InputError
-from tightrope.state.format import Snapshot, read
+from tightrope.persistence.format import Snapshot, read
 
 
 def load(path: str | os.PathLike[str]) -> Dispatcher | Allocator:

@@ -6,7 +6,7 @@ import cvxpy as cp
 import numpy as np
 
 import tightrope as tr
-from tightrope.allocate.model import Model
+from tightrope.allocate.step.model import Model
 
 LIMITS = {"at_most": tr.AtMost, "at_least": tr.AtLeast, "exactly": tr.Exactly}
 

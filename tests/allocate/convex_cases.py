@@ -4,7 +4,7 @@ import cvxpy as cp
 import numpy as np
 
 import tightrope as tr
-from tightrope.allocate.model import Model
+from tightrope.allocate.step.model import Model
 
 COUNT = 6
 DOMAINS = {

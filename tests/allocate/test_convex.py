@@ -4,12 +4,12 @@ import pytest
 
 import tightrope as tr
 from tests.allocate.convex_cases import COUNT, DOMAINS, SEPARABLE, ConvexRound, inside, least
-from tightrope.allocate import operations
-from tightrope.allocate.model import Model
-from tightrope.allocate.resolving import resolving_engine
+from tightrope.allocate.core import operations
+from tightrope.allocate.solvers.per_round_optimum import resolving_engine
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.hindsight import hindsight
-from tightrope.compiled.binding import load
-from tightrope.compiled.kernels import Entry
+from tightrope.jit.binding import load
+from tightrope.jit.kernels import Entry
 
 EVERY_KIND = (*SEPARABLE, "norm", "squares")
 FAMILIES = [(), *((kind,) for kind in (*EVERY_KIND, "full")), EVERY_KIND]

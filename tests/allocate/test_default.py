@@ -6,11 +6,11 @@ from numpy.testing import assert_array_equal
 
 import tightrope as tr
 from tests.allocate.cases import play_round
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
-from tightrope.backtesting.tables import read_table
-from tightrope.scenarios import cloud, fog, job_scheduling, pacing, routing
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
+from tightrope.research.scenarios import cloud, fog, job_scheduling, pacing, routing
+from tightrope.tables.reader import read_table
 
 ROUNDS = 1_500
 

@@ -8,7 +8,7 @@ import pytest
 
 import tightrope as tr
 from tests.allocate.cases import play_round, random_case
-from tightrope.state.format import encode, read
+from tightrope.persistence.format import encode, read
 
 HOURS = 72
 

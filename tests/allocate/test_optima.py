@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.allocate.cases import random_case
-from tightrope.allocate.resolving import resolving_engine
+from tightrope.allocate.solvers.per_round_optimum import resolving_engine
 from tightrope.backtesting.allocate.hindsight import hindsight
 
 KINDS = [(), ("at_least",), ("at_most", "at_least", "exactly"), ("at_most", "at_least") * 4]

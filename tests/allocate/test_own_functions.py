@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tightrope as tr
-from tightrope.state.parts import history_of
+from tightrope.persistence.parts import history_of
 
 
 def bowl(centre):
@@ -158,7 +158,7 @@ def test_what_cvxpy_cannot_promise_is_refused_by_name():
 
 
 def test_without_cvxpy_the_extra_is_named(monkeypatch):
-    for name in [name for name in sys.modules if name.startswith("tightrope.allocate.from_cvxpy.")]:
+    for name in [name for name in sys.modules if name.startswith("tightrope.integrations.cvxpy.")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "cvxpy", None)
     with pytest.raises(tr.InputError, match="cvxpy extra"):

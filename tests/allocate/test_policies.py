@@ -13,8 +13,8 @@ import tightrope as tr
 from tests.allocate import twins
 from tests.allocate.cases import Case, play_round, random_case
 from tests.allocate.planner_twin import planner_twin
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.step.engine import Engine
 
 
 def prices(allocator):

@@ -16,12 +16,13 @@ import tightrope as tr
 from tests.allocate import published_twins as twins
 from tests.allocate.cases import LIMITS, play_round, random_case
 from tests.allocate.convex_cases import COUNT, DOMAINS, ConvexRound, inside, least
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import policy_names
-from tightrope.allocate.published import bounds, sphere
-from tightrope.backtesting.allocate import AllocateReplay
+from tightrope.allocate.building import policy_names
+from tightrope.allocate.solvers import bounds
+from tightrope.allocate.step.model import Model
+from tightrope.backtesting.allocate.run import AllocateReplay
 from tightrope.errors import UnfitError
-from tightrope.scenarios import ridge_log
+from tightrope.research.allocate.parts import sphere
+from tightrope.research.scenarios import ridge_log
 
 PUBLISHED = sorted(set(policy_names()) - {"auto", "vqb"})
 FOR_FIXED_LIMITS = ("yu-neely", "qiu-wei")

@@ -5,11 +5,11 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import tightrope as tr
-from tightrope import scenarios
-from tightrope.allocate.model import Model
-from tightrope.backtesting.drafting.scenario import scenario_files
-from tightrope.backtesting.tables import read_table
-from tightrope.scenarios import ridge
+from tightrope.allocate.step.model import Model
+from tightrope.drafting.scenario import scenario_files
+from tightrope.research.scenarios import catalogue as scenarios
+from tightrope.research.scenarios import ridge
+from tightrope.tables.reader import read_table
 
 SIZES = {
     "cloud": ({"sites": 3}, 12),

@@ -8,7 +8,7 @@ import pytest
 import xlsxwriter
 
 import tightrope as tr
-from tightrope.backtesting.drafting import draft_problem
+from tightrope.drafting.draft import draft_problem
 
 ROWS = 400
 RANDOM = np.random.default_rng(0)

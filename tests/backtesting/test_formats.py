@@ -12,8 +12,9 @@ import pytest
 import xlsxwriter
 
 import tightrope as tr
-from tightrope.backtesting.tables import read_table, sources, unzipping
-from tightrope.problem.rows import RowFormat
+from tightrope.rows.fields import RowFormat
+from tightrope.tables import sources, unzipping
+from tightrope.tables.reader import read_table
 
 HEADER = ["town", "size", "won"]
 ROWS = [["Zürich", 1234.5, 1], [7, None, 0], [None, 1.25e-12, 1]]

@@ -8,9 +8,9 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import tightrope as tr
-from tightrope.backtesting import play_in_full, prepare
+from tightrope.backtesting.api import play_in_full, prepare
 from tightrope.backtesting.reruns import rerun
-from tightrope.backtesting.tables import long
+from tightrope.tables import long
 
 ROWS = 3000
 

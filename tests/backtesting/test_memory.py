@@ -10,13 +10,13 @@ import pytest
 
 import tightrope as tr
 from tightrope import memory
-from tightrope.backtesting import prepare
+from tightrope.backtesting.api import prepare
 from tightrope.backtesting.rounds import round_order
-from tightrope.comparing.cells import Cell
-from tightrope.comparing.subjects import subject_of
 from tightrope.report import decisions
+from tightrope.sweeps.cells import Cell
+from tightrope.sweeps.problems import subject_of
 
-sweep = import_module("tightrope.comparing.sweep")
+sweep = import_module("tightrope.sweeps.sweep")
 JOBS = {"r_a": [1.0, 0.0] * 50, "r_b": [0.0, 1.0] * 50}
 
 

@@ -7,8 +7,8 @@ import pytest
 
 import tightrope as tr
 from tightrope.backtesting.rounds import round_order
-from tightrope.backtesting.tables import read_table
-from tightrope.problem.rows import RowFormat
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.reader import read_table
 
 COLUMNS = {"town": ["Zürich", "a, b", None], "size": [1234.5, None, -2.0], "won": [1, 0, 1]}
 CLEAN = 'town,size,won\nZürich,1234.5,1\n"a, b",,0\n,-2,1\n'

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tightrope as tr
-from tightrope.backtesting import prepare
+from tightrope.backtesting.api import prepare
 
 ROWS = 2000
 RANDOM = np.random.default_rng(0)

@@ -11,13 +11,13 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope.backtesting.tables import read_table
-from tightrope.backtesting.tables.sheet import Sheet
-from tightrope.backtesting.tables.times import read_times
-from tightrope.backtesting.tables.zones import utc_offsets
 from tightrope.ledger.calendar import seconds
 from tightrope.problem.data import Data
-from tightrope.problem.rows import RowFormat
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.reader import read_table
+from tightrope.tables.sheet import Sheet
+from tightrope.tables.times import read_times
+from tightrope.tables.zones import utc_offsets
 
 VANCOUVER = ZoneInfo("America/Vancouver")
 LOCAL = [datetime(2026, 7, 1, 12), datetime(2026, 11, 1, 1, 30), datetime(2026, 12, 15, 23, 30, 0, 250_000)]

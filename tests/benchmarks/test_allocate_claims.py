@@ -4,12 +4,12 @@ import pytest
 
 from benchmarks.claims import allocate
 from benchmarks.claims.ridge_runs import Draw
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
-from tightrope.allocate.resolving import resolving_engine
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.solvers.per_round_optimum import resolving_engine
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.measures import measures
-from tightrope.scenarios import ridge_sqrt
+from tightrope.research.scenarios import ridge_sqrt
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 import tightrope as tr
 from benchmarks import league
-from tests.comparing import cases
+from tests.sweeps import cases
 
 
 class Always(tr.DispatchPolicy):

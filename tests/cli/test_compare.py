@@ -4,7 +4,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from tests.comparing import cases
+from tests.sweeps import cases
 
 PROBLEM = """
 kind = "dispatch"

@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope import scenarios
-from tightrope.backtesting import prepare
-from tightrope.backtesting.drafting.scenario import scenario_files
-from tightrope.scenarios.flights import trips
+from tightrope.backtesting.api import prepare
+from tightrope.drafting.scenario import scenario_files
+from tightrope.research.scenarios import catalogue as scenarios
+from tightrope.research.scenarios.flights import trips
 
 
 def test_the_demo_beats_the_best_fixed_mix_and_keeps_edits(tightrope):

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tightrope.state.files import written_whole
+from tightrope.persistence.files import written_whole
 
 PROBLEM = """
 kind = "dispatch"

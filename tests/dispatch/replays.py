@@ -2,8 +2,8 @@
 
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
 from tightrope.backtesting.rounds import round_order
-from tightrope.backtesting.tables import read_table
 from tightrope.dispatch.engine import Engine
+from tightrope.tables.reader import read_table
 
 
 def replays(problem, source, seeds=(0,)):

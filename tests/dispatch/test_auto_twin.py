@@ -8,7 +8,11 @@ import pytest
 
 import tightrope as tr
 from tests.dispatch import cases
-from tightrope.dispatch.default import evidence, learner, optimism, pricing, scales
+from tightrope.dispatch.features import scales
+from tightrope.dispatch.learners import evidence
+from tightrope.dispatch.learners import ridge as learner
+from tightrope.dispatch.pricing import exploration as optimism
+from tightrope.dispatch.pricing import queues as pricing
 
 
 class Column:

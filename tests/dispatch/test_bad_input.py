@@ -8,7 +8,7 @@ import pytest
 
 import tightrope as tr
 from tests.dispatch import cases
-from tightrope.compiled.arrays import history
+from tightrope.jit.state import history
 
 ROW = cases.rows(cases.jobs(1))[0] | {"group": "never met"}
 

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tightrope as tr
-from tightrope.backtesting.tables import read_table
 from tightrope.dispatch.engine import Engine
+from tightrope.tables.reader import read_table
 
 
 def problem(context, **keys):
@@ -58,7 +58,7 @@ def test_text_is_its_distinct_words():
 
 def test_text_is_hashed_the_same_in_another_process():
     script = (
-        "import numpy; from tightrope.problem.text import hash_text; cells = numpy.zeros(512);"
+        "import numpy; from tightrope.rows.text import hash_text; cells = numpy.zeros(512);"
         "hash_text('Is this contract void?', cells); print(cells.tolist())"
     )
     printed = subprocess.check_output(

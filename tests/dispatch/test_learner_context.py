@@ -7,7 +7,7 @@ import pytest
 import tightrope as tr
 from tests.dispatch import cases
 from tests.dispatch.replays import replays
-from tightrope.dispatch.levels import MOST_LEVELS
+from tightrope.dispatch.features.levels import MOST_LEVELS
 
 ROUNDS = 6000
 

@@ -8,7 +8,7 @@ import pytest
 
 import tightrope as tr
 from benchmarks.learner_limits import error_after
-from tightrope.dispatch.default.optimism import _FOR_JOB, _FOR_MEAN
+from tightrope.dispatch.pricing.exploration import _FOR_JOB, _FOR_MEAN
 
 
 def test_an_action_that_is_not_offered_is_never_taken():

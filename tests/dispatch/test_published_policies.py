@@ -10,10 +10,10 @@ from numpy.testing import assert_allclose
 import tightrope as tr
 from tests.dispatch import cases, twins
 from tests.dispatch.cases import ACTIONS, per_action
-from tightrope.backtesting.dispatch import DispatchReplay
-from tightrope.dispatch import policies
+from tightrope.backtesting.dispatch.run import DispatchReplay
+from tightrope.dispatch import building as policies
 from tightrope.errors import UnfitError
-from tightrope.scenarios import dosing, one_budget
+from tightrope.research.scenarios import dosing, one_budget
 
 ROUNDS = 200
 OTHERS = sorted(set(policies.names()) - {"auto", "pessimistic-optimistic"})

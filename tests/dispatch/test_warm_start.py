@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope.state.parts import history_of
+from tightrope.persistence.parts import history_of
 
 POLICY = {"name": "pessimistic-optimistic", "V": 1}
 

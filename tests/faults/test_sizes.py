@@ -2,8 +2,8 @@ import pytest
 
 import tightrope as tr
 from tightrope import memory
-from tightrope.compiled.arrays import history_bytes
 from tightrope.dispatch import engine
+from tightrope.jit.state import history_bytes
 
 
 def test_room_that_was_needed_once_is_given_back_and_old_ids_still_work(tmp_path):

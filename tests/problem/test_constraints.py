@@ -1,6 +1,7 @@
 import pytest
 
 import tightrope as tr
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import usage_terms
 
 
@@ -39,7 +40,7 @@ def test_each_opens_one_account_per_action():
         spend=tr.AtMost("income", usage=1),
         share=tr.AtMost({"c": 0.3, "b": "cap", "a": 1}, usage=1, each=True),
     )
-    assert [(account.name, account.item, account.allowance) for account in stated._accounts] == [
+    assert [(account.name, account.item, account.allowance) for account in accounts_of(stated)] == [
         ("spend", None, "income"),
         ("share[a]", 0, 1),
         ("share[b]", 1, "cap"),

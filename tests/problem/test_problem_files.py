@@ -2,6 +2,7 @@ import pytest
 
 import tightrope as tr
 from tightrope.problem import statement
+from tightrope.problem.derived import accounts_of
 
 TEXT = """\
 kind = "dispatch"
@@ -101,4 +102,4 @@ def test_a_path_that_is_no_file_is_named(tmp_path, name):
 def test_reference_problems(shared, name, accounts):
     problem = tr.Problem.from_file(shared / "problems" / f"{name}.toml")
     assert problem.data.path.is_file()
-    assert len(problem._accounts) == accounts
+    assert len(accounts_of(problem)) == accounts

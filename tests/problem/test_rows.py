@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tightrope import InputError
-from tightrope.problem.rows import RowFormat, category_code
+from tightrope.rows.fields import RowFormat, category_code
 
 
 def read(value, kind="number", **options):

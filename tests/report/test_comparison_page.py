@@ -1,6 +1,6 @@
 import tightrope as tr
-from tests.comparing import cases
-from tightrope.report.comparison import write_comparison
+from tests.sweeps import cases
+from tightrope.report.comparison.page import write_comparison
 
 ODD = '</svg><script>"x"</script>'
 

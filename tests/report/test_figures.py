@@ -9,7 +9,8 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tightrope.backtesting import play_in_full, prepare, reruns, rules
+from tightrope.backtesting import reruns, rules
+from tightrope.backtesting.api import play_in_full, prepare
 from tightrope.report.decisions import write_decisions
 
 ROWS = 900

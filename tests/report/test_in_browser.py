@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tightrope as tr
-from tightrope.backtesting import play_in_full, prepare
+from tightrope.backtesting.api import play_in_full, prepare
 from tightrope.report import verdict
 from tightrope.report.backtest import write_report
 

@@ -5,8 +5,9 @@ import pytest
 from scipy.optimize import linprog
 
 import tightrope as tr
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import objective_terms, usage_terms
-from tightrope.scenarios import crowdsourcing, dosing, four_arms, hospital, limited_stock, one_budget
+from tightrope.research.scenarios import crowdsourcing, dosing, four_arms, hospital, limited_stock, one_budget
 
 WORLDS = {
     "four-arms": (four_arms, {}),
@@ -28,7 +29,7 @@ def best_on_averages(problem, table, rounds):
         return np.column_stack([np.bincount(kind, values) for values in cells])
 
     rows, limits, actions = [], [], len(problem.actions)
-    for account in problem._accounts:
+    for account in accounts_of(problem):
         usage, sign = sums(usage_terms(problem, account.constraint_name)), account.constraint.sign
         rows.append(sign * (usage if account.item is None else usage * np.eye(actions)[account.item]).ravel())
         limits.append(

@@ -11,10 +11,10 @@ import numpy as np
 import psycopg
 
 from benchmarks.service.processes import wait_until
-from tightrope.service import server
-from tightrope.service.declared import read_problems
-from tightrope.service.replica import Replica, Request
-from tightrope.service.stores import open_store
+from tightrope.service.http import server
+from tightrope.service.journal.declared import read_problems
+from tightrope.service.journal.replica import Replica, Request
+from tightrope.service.stores.opening import open_store
 
 ROUTER = """
 kind = "dispatch"

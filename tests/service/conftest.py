@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.service.processes import postgres_cluster, postgres_programs
 from tests.service.cases import ROUTER, Local, Remote, in_thread
-from tightrope.service import server
+from tightrope.service.http import server
 
 
 @pytest.fixture(autouse=True)

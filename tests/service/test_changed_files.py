@@ -2,7 +2,8 @@ import pytest
 
 import tightrope as tr
 from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, logged, sql
-from tightrope.service import follower, messages
+from tightrope.service import messages
+from tightrope.service.journal import follower
 
 
 def with_medium(problem):

@@ -17,7 +17,7 @@ import pytest
 
 import tightrope as tr
 from benchmarks.service.processes import Process
-from tests.compiled.test_kernels import python
+from tests.jit.test_kernels import python
 from tests.service.cases import FOR_THE_RUN, PLANNER, ROW, jobs
 from tightrope.client import attempts, blocking
 

@@ -20,8 +20,8 @@ from benchmarks.service.crashes import (
 from benchmarks.service.forked import ForkedServer
 from benchmarks.service.processes import Server, wait_until
 from tests.service.cases import ROW, Remote
-from tightrope.service.stores import open_store
 from tightrope.service.stores import postgres as postgres_store
+from tightrope.service.stores.opening import open_store
 from tightrope.service.stores.store import UnavailableError
 
 

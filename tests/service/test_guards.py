@@ -8,11 +8,11 @@ import pytest
 import tightrope as tr
 from benchmarks.service.processes import wait_until
 from tests.service.cases import ROW, Remote, logged
-from tightrope.service import queue
-from tightrope.service.access import Access
+from tightrope.service.http.access import Access
+from tightrope.service.http.routes import OPERATIONS
+from tightrope.service.journal import queue
+from tightrope.service.journal.served import ServedDispatcher
 from tightrope.service.messages import LARGEST_BATCH, LARGEST_BODY
-from tightrope.service.routes import OPERATIONS
-from tightrope.service.served import ServedDispatcher
 from tightrope.service.stores.sqlite import SqliteStore
 
 TOKEN = "a-token-that-is-long-enough"

@@ -11,10 +11,10 @@ import tightrope as tr
 from tests.service.cases import PLANNER, ROW, sql
 from tests.service.test_old_stores import PROBLEMS, TUESDAY, kept
 from tightrope.service import messages
-from tightrope.service.export import journal_table
-from tightrope.service.stores import open_store
+from tightrope.service.journal.export import journal_table
 from tightrope.service.stores import store as stores
 from tightrope.service.stores.migrations import MIGRATIONS
+from tightrope.service.stores.opening import open_store
 from tightrope.service.stores.store import UnavailableError
 
 TABLES = ("tightrope_format", "tightrope_policies", "tightrope_journal")

@@ -12,8 +12,8 @@ import pytest
 
 from tests.service.cases import PLANNER, PRICES, ROUTER, ROW, Local
 from tightrope.service import messages
-from tightrope.service.export import journal_table
-from tightrope.service.follower import Follower
+from tightrope.service.journal.export import journal_table
+from tightrope.service.journal.follower import Follower
 from tightrope.service.stores import store as stores
 from tightrope.service.stores.store import VERSION
 

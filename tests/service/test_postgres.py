@@ -11,7 +11,7 @@ from benchmarks.service.crashes import problem_in
 from benchmarks.service.forked import ForkedServer
 from benchmarks.service.processes import wait_until
 from tests.service.cases import FOR_THE_RUN, ROW, sql
-from tightrope.service.stores import open_store
+from tightrope.service.stores.opening import open_store
 
 OURS = "FROM pg_stat_activity WHERE application_name = 'tightrope' AND datname = current_database()"
 

@@ -10,9 +10,10 @@ import pytest
 
 import tightrope as tr
 from tests.service.cases import PLANNER, PRICES, ROUTER, ROW, Local, jobs, markets, rows_of
-from tightrope.service import follower, messages
+from tightrope.persistence.format import decode
+from tightrope.service import messages
+from tightrope.service.journal import follower
 from tightrope.service.stores.store import UnavailableError
-from tightrope.state.format import decode
 
 HOUR, DAY = 3600, 86_400
 JOB = messages.Job(ROW)

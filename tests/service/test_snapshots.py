@@ -8,10 +8,11 @@ import pytest
 
 from tests.service.cases import FOR_THE_RUN, ROUTER, ROW, logged, sql
 from tests.service.test_old_stores import PROBLEMS, TUESDAY, kept
-from tightrope.dispatch import Dispatcher
-from tightrope.service import follower, messages, queue
-from tightrope.service.replica import Request
-from tightrope.service.served import ServedDispatcher
+from tightrope.dispatch.dispatcher import Dispatcher
+from tightrope.service import messages
+from tightrope.service.journal import follower, queue
+from tightrope.service.journal.replica import Request
+from tightrope.service.journal.served import ServedDispatcher
 from tightrope.service.stores import sqlite
 from tightrope.service.stores import store as stores
 from tightrope.service.stores.store import Stored

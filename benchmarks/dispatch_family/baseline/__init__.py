@@ -6,8 +6,8 @@ queues that scale themselves. It is the yardstick for changes to `auto`, so it m
 
 from benchmarks.dispatch_family.baseline.fixed_ridge import build
 from benchmarks.dispatch_family.baseline.levels import MOST_LEVELS
+from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.job import Job
 from tightrope.problem import Problem
 
 

@@ -8,15 +8,16 @@ import numpy as np
 from benchmarks.dispatch_family.baseline import queues, ridge
 from benchmarks.dispatch_family.baseline.queues import Queue
 from benchmarks.dispatch_family.baseline.ridge import StandardRidge, spread
-from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
-from tightrope.compiled.kernels import inlined
-from tightrope.compiled.symmetric import dot, form_weights, quadratic_form
-from tightrope.dispatch import policy
-from tightrope.dispatch.job import Job
-from tightrope.dispatch.options import ALLOWED, Options, score_against_prices
-from tightrope.dispatch.traffic import Traffic
+from tightrope.dispatch.core import policy
+from tightrope.dispatch.core.job import Job
+from tightrope.dispatch.core.options import ALLOWED, Options, score_against_prices
+from tightrope.dispatch.core.traffic import Traffic
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
+from tightrope.numerics.symmetric import dot, form_weights, quadratic_form
 from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
 
 _REWARD = 0
 _DECIDED = 1
@@ -36,11 +37,11 @@ class FixedRidge(NamedTuple):
 def build(problem: Problem, job: Job, levels: int) -> FixedRidge:
     return FixedRidge(
         model=ridge.new_standard_ridge(job, 2 + int(job.late.sum()), levels),
-        queues=records(Queue, len(problem._accounts)),
+        queues=records(Queue, len(accounts_of(problem))),
         trials=np.zeros(len(problem.actions)),
         next_rebuild=np.zeros(1, np.int64),
         outcome_of=_DECIDED + np.cumsum(job.late, dtype=np.int64),
-        prices=np.zeros(len(problem._accounts)),
+        prices=np.zeros(len(accounts_of(problem))),
     )
 
 

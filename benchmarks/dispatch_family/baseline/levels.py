@@ -5,8 +5,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Ints, Kept
-from tightrope.compiled.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.state import Floats, Ints, Kept
 
 MOST_LEVELS = 256
 """Over all category columns. Later levels are treated as empty cells."""

@@ -2,9 +2,9 @@
 
 import math
 
-from tightrope.compiled.arrays import Floats, Records
-from tightrope.compiled.kernels import inlined
-from tightrope.dispatch.job import Job, expected_usage
+from tightrope.dispatch.core.job import Job, expected_usage
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Floats, Records
 from tightrope.ledger.accounts import Ledger
 
 

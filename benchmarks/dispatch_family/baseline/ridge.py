@@ -8,9 +8,10 @@ import math
 from typing import Annotated, NamedTuple
 
 from benchmarks.dispatch_family.baseline.levels import Levels, new_levels, one_hot
-from tightrope.compiled.arrays import Floats, Kept, Records, records
-from tightrope.compiled.kernels import inlined, kernel
-from tightrope.compiled.symmetric import (
+from tightrope.dispatch.core.job import Job
+from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.state import Floats, Kept, Records, records
+from tightrope.numerics.symmetric import (
     add_outer,
     add_scaled,
     dot,
@@ -21,7 +22,6 @@ from tightrope.compiled.symmetric import (
     set_entry,
     vectors,
 )
-from tightrope.dispatch.job import Job
 
 
 class Feature:

@@ -4,28 +4,30 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from functools import partial
+from importlib import import_module
 from time import time as wall_clock
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from tightrope.allocate.building import new_policy
 from tightrope.allocate.callables import Callables
 from tightrope.allocate.changes import changed
-from tightrope.allocate.decision import bound_margins, explanation
-from tightrope.allocate.engine import NEEDS_PERIOD, PLAYED, Engine, OpenDecision, foresee
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
+from tightrope.allocate.explanation import bound_margins, explanation
 from tightrope.allocate.saving import snapshot
-from tightrope.compiled.arrays import Floats
-from tightrope.compiled.kernels import is_compiled
+from tightrope.allocate.step.engine import NEEDS_PERIOD, PLAYED, Engine, OpenDecision, foresee
+from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError, NotPendingError, needing_extra, shown
+from tightrope.jit.kernels import is_compiled
+from tightrope.jit.state import Floats
 from tightrope.ledger.calendar import Time, seconds
+from tightrope.persistence.format import Snapshot
 from tightrope.problem import Constraint, Cost, Problem
 from tightrope.problem.allocate import in_arrays
+from tightrope.problem.derived import items_of
 from tightrope.problem.domains import Variables
 from tightrope.problem.statement import as_problem
 from tightrope.runtime.live import LivePolicy
-from tightrope.state.format import Snapshot
 from tightrope.types import AllocationDecision as Decision
 
 
@@ -103,8 +105,10 @@ class Allocator(LivePolicy[Engine]):
         `horizon` and `policy`.
         """
         with needing_extra("cvxpy"):
-            from tightrope.allocate.from_cvxpy.allocator import CvxpyAllocator
-        return CvxpyAllocator(program, over_time, **keys)
+            # Found by name, as a policy is: the bridge builds on this class.
+            bridge = import_module("tightrope.integrations.cvxpy.allocator")
+        allocator: Allocator = bridge.CvxpyAllocator(program, over_time, **keys)
+        return allocator
 
     def _claim(self) -> None:
         super()._claim()
@@ -121,7 +125,7 @@ class Allocator(LivePolicy[Engine]):
         self._choose_blind = None if self._known_before else engine.choose_blind
         self._play_row = engine.play_row
         self._model, self._engine = engine.model, engine
-        self._names = None if in_arrays(problem) else problem._items
+        self._names = None if in_arrays(problem) else items_of(problem)
         self._cells = np.full(engine.model.row.width, math.nan)
         self._callables = Callables(engine.model) if problem.functions else None
         self._interruptible = not is_compiled(engine.state)

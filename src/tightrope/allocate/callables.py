@@ -5,19 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.allocate.domains import Domain
-from tightrope.allocate.model import Model
-from tightrope.compiled.arrays import Floats
+from tightrope.allocate.domains.building import Domain
+from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError, hint, shown
+from tightrope.jit.state import Floats
 from tightrope.problem import Exactly
 from tightrope.problem.allocate import cost_of
-from tightrope.problem.rows import read_array, read_number
+from tightrope.problem.derived import accounts_of
+from tightrope.rows.fields import read_array, read_number
 
 
 class Callables:
     def __init__(self, model: Model) -> None:
         problem, self._model = model.problem, model
-        uses = [account.constraint.usage for account in problem._accounts] + [cost_of(problem).linear]
+        uses = [account.constraint.usage for account in accounts_of(problem)] + [cost_of(problem).linear]
         self._offsets_of = {
             column: [k for k, used in enumerate(uses) if isinstance(used, str) and used == column]
             for column in problem.functions

@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
-from tightrope.compiled.arrays import carry_over, history
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
+from tightrope.jit.state import carry_over, history
 from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import Problem, values
 from tightrope.problem.allocate import in_arrays, per_variable
+from tightrope.problem.derived import accounts_of, items_of
 from tightrope.problem.matrices import Matrix
 
 
@@ -24,7 +25,7 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     new, axes = Engine(model, new_policy(model)), _axes(model)
     if _layout(engine) != _layout(new):
         refuse_change("this setting of the policy")
-    redrawn = old.variables != problem.variables or tuple(old._items) != tuple(problem._items)
+    redrawn = old.variables != problem.variables or tuple(items_of(old)) != tuple(items_of(problem))
     if engine.open_decision is not None and (redrawn or new.on_calendar > engine.on_calendar):
         raise InputError("learn from the open decision before changing variables or adding a calendar limit")
     carry_over(
@@ -48,8 +49,8 @@ def changed(engine: Engine, problem: Problem) -> Engine:
 
 def _axes(model: Model) -> dict[str, Sequence[str]]:
     return {
-        "variable": model.problem._items,
-        "account": [account.name for account in model.problem._accounts],
+        "variable": items_of(model.problem),
+        "account": [account.name for account in accounts_of(model.problem)],
         "cell": [f"{field.column} {cell}" for field in model.row.fields for cell in range(field.width)],
     }
 
@@ -81,6 +82,6 @@ def _usage(problem: Problem) -> dict[str, object]:
     def by_variable(usage: Any) -> object:
         if usage is None or isinstance(usage, Matrix) or in_arrays(problem):
             return values.plain(usage)
-        return dict(zip(problem._items, per_variable(problem, "usage", usage), strict=True))
+        return dict(zip(items_of(problem), per_variable(problem, "usage", usage), strict=True))
 
     return {name: by_variable(constraint.usage) for name, constraint in problem.constraints.items()}

@@ -6,16 +6,16 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from tightrope.allocate.engine import AllocateState, Engine, OpenDecision
-from tightrope.allocate.model import Model
-from tightrope.allocate.policies import new_policy
-from tightrope.compiled.arrays import Floats, Kept
+from tightrope.allocate.building import new_policy
+from tightrope.allocate.step.engine import AllocateState, Engine, OpenDecision
+from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
+from tightrope.jit.state import Floats, Kept
 from tightrope.ledger.calendar import EARLIEST, LATEST
+from tightrope.persistence.format import Snapshot
+from tightrope.persistence.parts import require, stored
 from tightrope.problem import Problem
 from tightrope.runtime import saving
-from tightrope.state.format import Snapshot
-from tightrope.state.parts import require, stored
 
 _SAVED_POLICIES = ("auto", "vqb")
 

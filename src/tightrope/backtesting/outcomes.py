@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tightrope.compiled.arrays import Flags, Floats, Ints
+from tightrope.jit.state import Flags, Floats, Ints
 
 
 @dataclass(frozen=True, kw_only=True)

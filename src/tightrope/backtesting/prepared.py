@@ -10,11 +10,12 @@ import numpy as np
 from tightrope.backtesting.result import Result
 from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule
-from tightrope.backtesting.tables import Table
-from tightrope.backtesting.tables.long import LongTable
 from tightrope.memory import require_memory
 from tightrope.problem import Problem
-from tightrope.problem.rows import RowFormat
+from tightrope.problem.derived import items_of
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.long import LongTable
+from tightrope.tables.reader import Table
 
 if TYPE_CHECKING:
     from tightrope.dispatch.engine import Engine
@@ -56,7 +57,7 @@ class Replay(ABC):
         """Refuse a run that cannot fit the machine, before any of it is played."""
         rows, drawn = self.table.height, problem.data.rounds
         rounds = min(drawn or rows, most_rows or drawn or rows)
-        items = f"{len(problem._items):,} {'actions' if problem.kind == 'dispatch' else 'variables'}"
+        items = f"{len(items_of(problem)):,} {'actions' if problem.kind == 'dispatch' else 'variables'}"
         require_memory(
             self.memory_needed(rounds, rows, yardsticks),
             f"a backtest of {rounds:,} rounds{' (data.rounds)' if drawn else ''} on the {rows:,} rows of "

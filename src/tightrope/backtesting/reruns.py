@@ -9,9 +9,10 @@ import numpy as np
 
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result, trace_of
-from tightrope.backtesting.tables import Table
 from tightrope.errors import InputError
 from tightrope.problem import AtMost, Problem
+from tightrope.problem.derived import accounts_of, items_of
+from tightrope.tables.reader import Table
 
 SEEDS, MOST_FRONTIERS = 10, 3
 _CEILING_FACTORS = (0.5, 0.75, 0.9, 1.1, 1.25, 1.5, 2.0)
@@ -45,7 +46,7 @@ def worth(result: Result) -> dict[str, float]:
 def rerun(replay: Replay, result: Result, progress: Progress = unwatched) -> Reruns:
     """`result` is the run of `replay.problem`. `progress` counts runs."""
     problem, notes = replay.problem, list[str]()
-    width = replay.table.width + len(problem._items) + len(problem._accounts)
+    width = replay.table.width + len(items_of(problem)) + len(accounts_of(problem))
     most = min(_MOST_ROWS, max(_FEWEST_ROWS, _MOST_NUMBERS // width))
     length = result.rounds if result.log is None else result.log.rows
     rows = most if most < length else None
@@ -88,7 +89,7 @@ def _went_alike(run: Result, other: Result) -> bool:
 def _limits_to_vary(replay: Replay, result: Result, notes: list[str]) -> list[str]:
     """Those that bind most; or, if none does, the first."""
     totals, by_account = dict[str, float](), worth(result)
-    for terms in replay.problem._accounts:
+    for terms in accounts_of(replay.problem):
         if result.constraints[terms.name].allowance:
             totals[terms.constraint_name] = totals.get(terms.constraint_name, 0.0) + by_account[terms.name]
     ranked = sorted(totals, key=lambda name: -totals[name])
@@ -124,7 +125,7 @@ def scaled_limit(replay: Replay, name: str, factor: float) -> Iterator[Problem]:
 def _allowance_cells(replay: Replay, name: str) -> list[int] | None:
     """Where a row has the constraint's allowance; None if something else reads those cells."""
     problem = replay.problem
-    columns = {terms.allowance for terms in problem._accounts if terms.constraint_name == name}
+    columns = {terms.allowance for terms in accounts_of(problem) if terms.constraint_name == name}
     if not any(isinstance(column, str) for column in columns):
         return []
     if not columns.isdisjoint(problem.forecast):

@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.calendar import Period, period_at
 from tightrope.problem import Constraint, Problem
+from tightrope.problem.constraints import zone_of
 
 _ROW_STREAM = 1
 """Keeps the order of the rows independent of any other draws from the same seed."""
@@ -33,7 +34,9 @@ def part_periods(problem: Problem, times: Floats | None) -> list[str]:
     for name, rule in problem.constraints.items():
         if rule.on_calendar and times is not None and len(times) > 1:
             first, last = float(times[0]), float(times.max())
-            span = period_at(last, rule.per, rule._zone).end - period_at(first, rule.per, rule._zone).start
+            span = (
+                period_at(last, rule.per, zone_of(rule)).end - period_at(first, rule.per, zone_of(rule)).start
+            )
             covered = (last - first) * len(times) / (len(times) - 1) / span
             if covered < _WELL_COVERED:
                 notes.append(
@@ -49,6 +52,6 @@ def calendar_periods(times: Floats, rule: Constraint) -> tuple[list[int], list[P
     starts, periods = [], []
     while row < len(clock):
         starts.append(row)
-        periods.append(period_at(clock[row], rule.per, rule._zone))
+        periods.append(period_at(clock[row], rule.per, zone_of(rule)))
         row = max(row + 1, int(np.searchsorted(clock, periods[-1].end)))
     return starts, periods

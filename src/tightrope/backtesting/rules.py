@@ -6,8 +6,9 @@ import numpy as np
 
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.result import Result, Yardstick, trace_of
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 from tightrope.problem import Exactly, Problem
+from tightrope.problem.derived import accounts_of
 
 _MOST_NUMBERS, _FEWEST_ROUNDS = 4_000_000, 500
 _ALL_SHOWN, _MOST_TRIED = 3, 50
@@ -33,7 +34,7 @@ def sampled_rounds(result: Result, numbers_per_round: int) -> Ints:
 def scored(problem: Problem, result: Result, objective: Floats, mean_usage: Floats) -> Rule:
     """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round."""
     shortfall = {}
-    for terms, usage in zip(problem._accounts, mean_usage.tolist(), strict=True):
+    for terms, usage in zip(accounts_of(problem), mean_usage.tolist(), strict=True):
         rule, allowance = terms.constraint, result.constraints[terms.name].allowance
         excess = rule.sign * (usage * result.rounds - allowance)
         behind = (abs(excess) if isinstance(rule, Exactly) else excess) - rule.overdraft

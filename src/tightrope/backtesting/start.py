@@ -1,11 +1,11 @@
 """What a backtest learned, as a policy to start from."""
 
 from tightrope.backtesting.prepared import Replay
-from tightrope.compiled.arrays import carry_over
-from tightrope.dispatch import Dispatcher
+from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.dispatch.engine import Engine, Room
 from tightrope.dispatch.saving import check_can_be_saved
 from tightrope.errors import InputError
+from tightrope.jit.state import carry_over
 from tightrope.problem import Problem
 
 

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Ints, column
+from tightrope.jit.state import Floats, Ints, column
 from tightrope.ledger.accounts import Ledger
 
 EACH_OPTIMUM = "each_optimum"

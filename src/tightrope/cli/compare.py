@@ -42,12 +42,12 @@ def compare(
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask scheduler.")] = None,
 ) -> None:
     """Backtest policies x settings x seeds x horizons, on the same rows."""
-    from tightrope import comparing
     from tightrope.cli.progress import progress_on_stderr
     from tightrope.problem import checks
-    from tightrope.report.comparison import print_comparison, write_comparison
+    from tightrope.report.comparison.page import print_comparison, write_comparison
     from tightrope.report.drawing import FORMATS
     from tightrope.report.wording import printable
+    from tightrope.sweeps import api
 
     formats = [checks.choice("--figures", each, FORMATS) for each in _split([figures] if figures else [])]
     grids: dict[str, dict[str, list[Any]]] = {}
@@ -59,7 +59,7 @@ def compare(
     sizes = {key: one[0] if len(one) == 1 else one for key, one in _assignments("--size", size).items()}
     try:
         with progress_on_stderr("Runs") as progress:
-            comparison = comparing.compare(
+            comparison = api.compare(
                 problem,
                 data,
                 policies=_split(policy) if policy else None,

@@ -19,15 +19,14 @@ def demo(
     as_list: Annotated[bool, Option("--list", help="Describe each demo, and run none.")] = False,
 ) -> None:
     """Write an example problem with its table, backtest it, and write its report."""
-    from tightrope import scenarios
-    from tightrope.scenarios import flights
+    from tightrope.research.scenarios import catalogue, flights
 
     stories = {"flights": flights.STORY} | {
-        each: textwrap.fill(f"Simulated data. {scenarios.story(each)}", 78) for each in scenarios.names()
+        each: textwrap.fill(f"Simulated data. {catalogue.story(each)}", 78) for each in catalogue.names()
     }
     if as_list:
         for each, story in stories.items():
-            sizes = {} if each == "flights" else scenarios.arguments(each)
+            sizes = {} if each == "flights" else catalogue.arguments(each)
             stated = ", ".join(f"{key}={str(value).lower()}" for key, value in sizes.items())
             print(f"{each} ({stated})" if stated else each, textwrap.indent(story, "  "), sep="\n")
         return
@@ -45,9 +44,9 @@ def demo(
 
 def _write(name: str, problem_file: Path) -> bool:
     """Write whichever of the demo's files is missing, and say whether the problem file was edited."""
-    from tightrope.backtesting.drafting.scenario import scenario_files
-    from tightrope.scenarios import flights
-    from tightrope.state.files import written_whole
+    from tightrope.drafting.scenario import scenario_files
+    from tightrope.persistence.files import written_whole
+    from tightrope.research.scenarios import flights
 
     folder = problem_file.parent
     try:

@@ -18,8 +18,8 @@ def export(
     """Write a served policy's journal as a table, which `run` can evaluate."""
     from tightrope.cli.outputs import check_output
     from tightrope.report.decisions import SUFFIXES, write_decisions
-    from tightrope.service.export import backtest_keys, journal_table, with_lists_as_text
-    from tightrope.service.stores import open_store
+    from tightrope.service.journal.export import backtest_keys, journal_table, with_lists_as_text
+    from tightrope.service.stores.opening import open_store
 
     check_output("--output", output, SUFFIXES, inputs=[] if "://" in store else [Path(store)])
     with closing(open_store(store, read_only=True)) as opened:

@@ -20,9 +20,9 @@ def init(
     ] = None,
 ) -> None:
     """Draft a problem file from a table's columns."""
-    from tightrope.backtesting.drafting import draft_problem
+    from tightrope.drafting.draft import draft_problem
+    from tightrope.persistence.files import written_whole
     from tightrope.report.wording import printable
-    from tightrope.state.files import written_whole
 
     if output is None:
         # TOML is UTF-8, whatever the terminal's encoding.

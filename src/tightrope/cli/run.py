@@ -27,11 +27,11 @@ def run(
     ] = None,
 ) -> None:
     """Backtest a problem file on its table."""
-    from tightrope.backtesting import play_in_full, prepare
+    from tightrope.backtesting.api import play_in_full, prepare
     from tightrope.cli.outputs import check_output
     from tightrope.cli.progress import progress_on_stderr
     from tightrope.problem import Problem
-    from tightrope.problem.own import policy_file
+    from tightrope.problem.custom import policy_file
     from tightrope.report.decisions import SUFFIXES, write_decisions
     from tightrope.report.summary import print_summary
 

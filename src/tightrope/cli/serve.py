@@ -32,7 +32,8 @@ def serve(
     """Serve problem files over HTTP, with a durable journal."""
     with _ending_at_once():
         with needing_extra("serve"):
-            from tightrope.service import logs, server
+            from tightrope.service import logs
+            from tightrope.service.http import server
 
         logs.log_to_stderr()
         token = os.environ.get("TIGHTROPE_TOKEN")

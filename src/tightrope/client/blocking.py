@@ -11,8 +11,8 @@ from tightrope.client.attempts import Answer, Attempts, Target
 from tightrope.client.calls import Call, Result
 from tightrope.client.connections import Connections
 from tightrope.ledger.calendar import Time
-from tightrope.problem.arguments import Row, Usage
 from tightrope.problem.values import PerItem
+from tightrope.rows.arguments import Row, Usage
 from tightrope.types import AccountStatement, Decision
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from tightrope.client.rows import sendable
 from tightrope.errors import InputError
 from tightrope.ledger.calendar import Time, seconds
-from tightrope.problem import arguments, checks
-from tightrope.problem.arguments import Row, Usage
-from tightrope.problem.rows import read_number
+from tightrope.problem import checks
 from tightrope.problem.values import PerItem
+from tightrope.rows import arguments
+from tightrope.rows.arguments import Row, Usage
+from tightrope.rows.fields import read_number
 from tightrope.service import messages
 from tightrope.types import Decision
 

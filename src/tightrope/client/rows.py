@@ -13,9 +13,9 @@ from typing import Any
 from uuid import UUID
 
 from tightrope.errors import InputError, shown
-from tightrope.problem.arguments import CONTEXT_ARRAY, Row
 from tightrope.problem.checks import finite
-from tightrope.problem.rows import read_array
+from tightrope.rows.arguments import CONTEXT_ARRAY, Row
+from tightrope.rows.fields import read_array
 
 
 def sendable(row: Row, left_out: dict[str, str]) -> dict[str, Any]:

@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from tightrope.compiled.arrays import column
+from tightrope.dispatch.core.pending import RETIRED
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.pending import RETIRED
 from tightrope.errors import InputError
+from tightrope.jit.state import column
 from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import AtMost, Problem, values
+from tightrope.problem.derived import accounts_of
 
 
 def changed(engine: Engine, problem: Problem) -> Engine:
@@ -42,7 +43,7 @@ def _in_the_order_of(old: Problem, new: Problem) -> Problem:
 def _axes(problem: Problem) -> dict[str, Sequence[str]]:
     return {
         "action": problem.actions,
-        "account": [account.name for account in problem._accounts],
+        "account": [account.name for account in accounts_of(problem)],
         "constraint": list(problem.constraints),
         "outcome": ["", *(name for name, constraint in problem.constraints.items() if constraint.late)],
     }

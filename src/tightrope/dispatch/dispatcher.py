@@ -11,25 +11,26 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.dispatch import changes, feedback, step
-from tightrope.dispatch.calls import BAD_ROW, OUTSIZED, UNDECIDED
-from tightrope.dispatch.decision import declining_limit, explanation
+from tightrope.dispatch import changes, feedback
+from tightrope.dispatch.core import step
+from tightrope.dispatch.core.calls import BAD_ROW, OUTSIZED, UNDECIDED
+from tightrope.dispatch.core.job import CONTEXT_ARRAY
+from tightrope.dispatch.core.pending import TAG_BITS, expiring, find_slot
+from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.engine import Engine
+from tightrope.dispatch.explanation import declining_limit, explanation
 from tightrope.dispatch.feedback import Usage
-from tightrope.dispatch.job import CONTEXT_ARRAY
-from tightrope.dispatch.pending import TAG_BITS, expiring, find_slot
 from tightrope.dispatch.saving import snapshot
-from tightrope.dispatch.step import ADMITTED
 from tightrope.errors import InputError
+from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.sizes import WILD
+from tightrope.persistence.format import Snapshot
 from tightrope.problem import Constraint, Problem, checks
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
 from tightrope.runtime.live import LivePolicy
-from tightrope.state.format import Snapshot
 from tightrope.types import Decision
 
 Row: TypeAlias = Mapping[str, Any] | NDArray[Any] | Sequence[float]

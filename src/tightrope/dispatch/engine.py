@@ -10,24 +10,26 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tightrope.compiled.arrays import carry_over, column, history_bytes
-from tightrope.dispatch import pending, policies, policy, step
-from tightrope.dispatch.calls import Calls
-from tightrope.dispatch.job import Job, new_job, reward_sign
-from tightrope.dispatch.levels import MOST_LEVELS
-from tightrope.dispatch.options import new_options
-from tightrope.dispatch.pending import FEWEST_SLOTS, NO_SLOT, SPARE_SLOTS
-from tightrope.dispatch.traffic import new_traffic, resume_at
+from tightrope.dispatch import building
+from tightrope.dispatch.core import pending, policy, step
+from tightrope.dispatch.core.calls import Calls
+from tightrope.dispatch.core.job import Job, new_job, reward_sign
+from tightrope.dispatch.core.options import new_options
+from tightrope.dispatch.core.pending import FEWEST_SLOTS, NO_SLOT, SPARE_SLOTS
+from tightrope.dispatch.core.traffic import new_traffic, resume_at
+from tightrope.dispatch.features.levels import MOST_LEVELS
 from tightrope.errors import InputError
+from tightrope.jit.state import carry_over, column, history_bytes
 from tightrope.ledger import periods, rewinding
 from tightrope.ledger.accounts import Ledger, new_ledger
 from tightrope.ledger.statements import statements
 from tightrope.memory import available_memory, require_memory
+from tightrope.persistence.parts import Saved, history_of
 from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import context_columns
-from tightrope.problem.rows import RowFormat, vector_length
+from tightrope.rows.fields import RowFormat, vector_length
 from tightrope.runtime import engine as runtime
-from tightrope.state.parts import Saved, history_of
 from tightrope.types import AccountStatement
 
 _log = logging.getLogger("tightrope")
@@ -69,10 +71,10 @@ class Engine(runtime.Engine):
         super().__init__(problem)
         self._calls: Calls | None = None
         self._lay_out(room or Room())
-        periods.grant_stated(self.state.ledger, problem._accounts)
+        periods.grant_stated(self.state.ledger, accounts_of(problem))
 
     def _new_policy(self, job: Job, levels: int) -> tuple[Any, float]:
-        return policies.build(self.problem, job, levels)
+        return building.build(self.problem, job, levels)
 
     def _lay_out(self, room: Room) -> None:
         problem, row = self.problem, RowFormat()
@@ -84,13 +86,13 @@ class Engine(runtime.Engine):
         except MemoryError:
             raise InputError(f"{model} does not fit in this machine's memory; {remedy}") from None
         require_memory(history_bytes(policy_state), model, remedy)
-        accounts, constraints = len(problem._accounts), len(problem.constraints)
+        accounts, constraints = len(accounts_of(problem)), len(problem.constraints)
         default = problem.default_reward if problem.cost is None else problem.default_cost
         self.row, self.room = row, room
         self.unsized = [field.column for field in row.fields if not field.width]
         """The vectors that no row has had yet."""
         self.state = step.State(
-            ledger=new_ledger(problem._accounts, problem.horizon),
+            ledger=new_ledger(accounts_of(problem), problem.horizon),
             pending=pending.new_pending(
                 room.slots, len(job.context), accounts, constraints, problem.timeout, problem.max_pending
             ),
@@ -115,7 +117,7 @@ class Engine(runtime.Engine):
         """Do what `step.decide` asked for, so that it can be called again."""
         if status == step.NEEDS_PERIOD:
             periods.open_periods(
-                self.ledger, self.problem._accounts, time, self.state.job.allowance.values[0]
+                self.ledger, accounts_of(self.problem), time, self.state.job.allowance.values[0]
             )
         else:
             self.resize()
@@ -196,7 +198,7 @@ class Engine(runtime.Engine):
 
     def statements(self) -> dict[str, AccountStatement]:
         policy.reprice(self.state.policy, self.state.ledger)
-        return statements(self.state.ledger, self.problem._accounts, self.state.policy.prices)
+        return statements(self.state.ledger, accounts_of(self.problem), self.state.policy.prices)
 
     @property
     def ledger(self) -> Ledger:
@@ -221,12 +223,12 @@ class Engine(runtime.Engine):
 
     def catch_up(self, now: float | None) -> None:
         if now is not None:
-            periods.open_periods(self.ledger, self.problem._accounts, now)
+            periods.open_periods(self.ledger, accounts_of(self.problem), now)
             if pending.overdue_slot(self.state.pending, self.latest_time()) != NO_SLOT:
                 self.calls().expire()
 
     def rewind(self, time: float) -> None:
-        rewinding.rewind(self.ledger, self.problem._accounts, time)
+        rewinding.rewind(self.ledger, accounts_of(self.problem), time)
         times = column(self.state.pending.slots, "time")
         np.minimum(times, time, out=times, where=column(self.state.pending.slots, "ticket") > 0)
         resume_at(self.state.traffic, self.ledger, self.state.job.account_of)

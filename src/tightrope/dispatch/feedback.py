@@ -3,19 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from tightrope.dispatch import step
+from tightrope.dispatch.core import step
+from tightrope.dispatch.core.pending import TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.pending import TAG_BITS, find_slot
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
-from tightrope.problem.arguments import Feedback as Feedback
-from tightrope.problem.arguments import Usage as Usage
-from tightrope.problem.arguments import as_list as as_list
-from tightrope.problem.arguments import as_rows as as_rows
-from tightrope.problem.arguments import by_decision as by_decision
-from tightrope.problem.arguments import id_prefix as id_prefix
-from tightrope.problem.arguments import parse_id as parse_id
-from tightrope.problem.rows import read_number
+from tightrope.rows.arguments import Feedback as Feedback
+from tightrope.rows.arguments import Usage as Usage
+from tightrope.rows.arguments import as_list as as_list
+from tightrope.rows.arguments import as_rows as as_rows
+from tightrope.rows.arguments import by_decision as by_decision
+from tightrope.rows.arguments import id_prefix as id_prefix
+from tightrope.rows.arguments import parse_id as parse_id
+from tightrope.rows.fields import read_number
 
 
 def signed_reward(problem: Problem, reward: object, cost: object) -> float:

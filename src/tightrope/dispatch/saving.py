@@ -3,17 +3,17 @@
 import msgspec
 import numpy as np
 
-from tightrope.compiled.arrays import column
-from tightrope.dispatch import pending
+from tightrope.dispatch.core import pending
 from tightrope.dispatch.engine import Engine, Room
-from tightrope.dispatch.levels import MOST_LEVELS
+from tightrope.dispatch.features.levels import MOST_LEVELS
 from tightrope.errors import InputError
+from tightrope.jit.state import column
+from tightrope.persistence.format import Snapshot
+from tightrope.persistence.parts import require
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import context_columns
-from tightrope.problem.rows import LONGEST_VECTOR
+from tightrope.rows.fields import LONGEST_VECTOR
 from tightrope.runtime import saving
-from tightrope.state.format import Snapshot
-from tightrope.state.parts import require
 
 SAVED_POLICIES = ("auto", "pessimistic-optimistic")
 

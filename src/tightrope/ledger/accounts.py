@@ -10,13 +10,13 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Flags, Floats, Kept, Records, column, records
-from tightrope.compiled.kernels import inlined
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Flags, Floats, Kept, Records, column, records
 from tightrope.ledger import sums
 from tightrope.ledger.calendar import EARLIEST, LATEST
 from tightrope.ledger.sums import Sum
+from tightrope.persistence.parts import require, stored
 from tightrope.problem.constraints import AccountTerms, Constraint, Exactly
-from tightrope.state.parts import require, stored
 
 CLOSINGS_KEPT = 64
 """How many closed periods can still be reopened by late feedback, a correction or a rewind."""

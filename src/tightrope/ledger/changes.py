@@ -12,7 +12,8 @@ from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.rewinding import rewind
 from tightrope.ledger.sizes import OUTSIZED
 from tightrope.problem import Problem, checks
-from tightrope.problem.constraints import AccountTerms
+from tightrope.problem.constraints import AccountTerms, Constraint, zone_name
+from tightrope.problem.derived import accounts_of, items_of
 from tightrope.problem.values import PerItem
 from tightrope.types import Correction
 
@@ -45,13 +46,21 @@ def refuse_change(what: str) -> None:
     )
 
 
+def _fixed_terms(constraint: Constraint) -> dict[str, object]:
+    return {
+        "the choice of at_most, at_least or exactly": constraint.key,
+        "per": constraint.per,
+        "timezone": zone_name(constraint),
+        "each": constraint.each,
+        "late": constraint.late,
+    }
+
+
 def check_accounts_still_fit(old: Problem, new: Problem) -> None:
     for name in old.constraints.keys() & new.constraints.keys():
-        for term in ("key", "per", "_zone_name", "each", "late"):
-            if getattr(old.constraints[name], term) != getattr(new.constraints[name], term):
-                what = {"key": "the choice of at_most, at_least or exactly", "_zone_name": "timezone"}.get(
-                    term, term
-                )
+        was, now = (_fixed_terms(problem.constraints[name]) for problem in (old, new))
+        for what in was:
+            if was[what] != now[what]:
                 raise InputError(
                     f"constraints.{name}: {what} cannot change on a live policy, because its account was "
                     "kept under it; give the constraint a new name to open a new account"
@@ -64,15 +73,15 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
     A smaller overdraft, or a limit made hard, breaches as a lowered allowance does.
     """
     if any(account.period_start > ledger.clock[0].time for account in ledger.accounts):
-        rewind(ledger, new._accounts, ledger.clock[0].time)  # It was dormant during a rewind.
-    for k, (stated, account) in enumerate(zip(new._accounts, ledger.accounts, strict=True)):
+        rewind(ledger, accounts_of(new), ledger.clock[0].time)  # It was dormant during a rewind.
+    for k, (stated, account) in enumerate(zip(accounts_of(new), ledger.accounts, strict=True)):
         if account.period_end > -math.inf and not isinstance(stated.allowance, str):
             periods.open_period(
                 ledger, k, stated, ledger.clock[0].time, stated.allowance
             )  # If it was dormant.
-    periods.grant_stated(ledger, new._accounts)
-    position = {account.name: k for k, account in enumerate(old._accounts)}
-    for stated, rule, account in zip(new._accounts, ledger.rules, ledger.accounts, strict=True):
+    periods.grant_stated(ledger, accounts_of(new))
+    position = {account.name: k for k, account in enumerate(accounts_of(old))}
+    for stated, rule, account in zip(accounts_of(new), ledger.rules, ledger.accounts, strict=True):
         if not rule.hard or (was := position.get(stated.name)) is None:
             continue
         stricter = not before.rules[was].hard or rule.overdraft < before.rules[was].overdraft
@@ -82,8 +91,8 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
 
 
 def flag_outsized_allowances(ledger: Ledger, old: Problem, new: Problem) -> None:
-    allowances = {account.name: account.allowance for account in new._accounts}
-    for k, account in enumerate(old._accounts):
+    allowances = {account.name: account.allowance for account in accounts_of(new)}
+    for k, account in enumerate(accounts_of(old)):
         was, now = account.allowance, allowances.get(account.name, 0.0)
         if not isinstance(now, str):
             usual = max(ledger.accounts[k].scale, 0.0 if isinstance(was, str) else abs(was))
@@ -102,7 +111,7 @@ def check_is_no_quoted_number(allowance: object, columns: Collection[str]) -> No
 
 def with_limit(problem: Problem, name: str, allowance: PerItem) -> Problem:
     """The problem with a new allowance for a constraint, or for one account of a constraint with `each`."""
-    accounts = {account.name: account for account in problem._accounts}
+    accounts = {account.name: account for account in accounts_of(problem)}
     if name not in problem.constraints:
         if name not in accounts:
             raise InputError(
@@ -112,7 +121,7 @@ def with_limit(problem: Problem, name: str, allowance: PerItem) -> Problem:
         siblings = (account for account in accounts.values() if account.constraint_name == name)
         by_item: Mapping[str, PerItem] = {
             item: allowance if account.name == account_name else account.allowance
-            for item, account in zip(problem._items, siblings, strict=True)
+            for item, account in zip(items_of(problem), siblings, strict=True)
         }
         allowance = by_item  # type: ignore[assignment]
     constraint = problem.constraints[name]

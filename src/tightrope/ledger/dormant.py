@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from tightrope.compiled.arrays import carry_over, column
+from tightrope.jit.state import carry_over, column
 from tightrope.ledger import sums
 from tightrope.ledger.accounts import Ledger, ledger_for
-from tightrope.problem.constraints import AccountTerms, AtLeast, AtMost, Constraint, Exactly
+from tightrope.problem.constraints import AccountTerms, AtLeast, AtMost, Constraint, Exactly, zone_name
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -30,7 +30,7 @@ class Dormant(NamedTuple):
 
 def identity_of(account: AccountTerms) -> Identity:
     constraint = account.constraint
-    return Identity(account.name, constraint.key, constraint.per, constraint._zone_name, constraint.late)
+    return Identity(account.name, constraint.key, constraint.per, zone_name(constraint), constraint.late)
 
 
 def new_dormant(identities: Sequence[Identity] = ()) -> Dormant:

@@ -5,8 +5,8 @@ A round is `open_round`, then `pay` or `hold`, then `close_round`. `fits` is the
 
 import math
 
-from tightrope.compiled.arrays import Floats
-from tightrope.compiled.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import (
     CLOSINGS_KEPT,
     ROUNDING,

@@ -1,7 +1,7 @@
 """The range of each balance over many rounds, for a replay that Python looks at only now and then."""
 
-from tightrope.compiled.arrays import Floats
-from tightrope.compiled.kernels import inlined
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 
 

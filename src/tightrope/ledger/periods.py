@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from datetime import tzinfo
 from zoneinfo import ZoneInfo
 
-from tightrope.compiled.arrays import Floats
+from tightrope.jit.state import Floats
 from tightrope.ledger import entries
 from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger
 from tightrope.ledger.calendar import Period, period_at, periods_between
-from tightrope.problem.constraints import AccountTerms
+from tightrope.problem.constraints import AccountTerms, zone_of
 
 
 def local_zone(terms: Sequence[AccountTerms]) -> tzinfo | None:
     """The zone in which a time without an offset is read; None if the constraints disagree on it."""
-    zones = {account.constraint._zone for account in terms if account.constraint.on_calendar}
+    zones = {zone_of(account.constraint) for account in terms if account.constraint.on_calendar}
     return None if len(zones) > 1 else zones.pop() if zones else ZoneInfo("UTC")
 
 
@@ -73,7 +73,7 @@ def open_period(ledger: Ledger, k: int, stated: AccountTerms, time: float, allow
         return
     start, end = -math.inf, math.inf
     if rule.on_calendar:
-        start, end = period_at(time, constraint.per, constraint._zone)
+        start, end = period_at(time, constraint.per, zone_of(constraint))
     if account.period_end > -math.inf:
         start = max(start, account.period_end)
         idle = periods_between(account.period_end, start, constraint.per)

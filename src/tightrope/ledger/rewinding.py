@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tightrope.compiled.arrays import column
 from tightrope.errors import InputError
+from tightrope.jit.state import column
 from tightrope.ledger import entries, periods, sums
 from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger
 from tightrope.ledger.sums import Sum

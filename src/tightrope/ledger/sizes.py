@@ -1,6 +1,6 @@
 """How large an account's amounts usually are, by which a slip can be told from an ordinary entry."""
 
-from tightrope.compiled.kernels import inlined
+from tightrope.jit.kernels import inlined
 from tightrope.ledger.accounts import Account, Ledger
 
 OUTSIZED = 64.0

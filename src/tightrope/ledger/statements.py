@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tightrope.compiled.arrays import Floats
+from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger, shortfall, tolerance
 from tightrope.ledger.entries import run_is_over
 from tightrope.problem.constraints import AccountTerms

@@ -6,8 +6,8 @@ value. The first is that value, rounded. Amounts of like size only ever need the
 
 from typing import Annotated, TypeAlias
 
-from tightrope.compiled.arrays import Floats, Length
-from tightrope.compiled.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.state import Floats, Length
 
 LENGTH = 8
 """Enough for every bit from the largest number that is accepted, 1e100, down to 1e-27."""

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tightrope.errors import InputError, shown
 from tightrope.problem import checks, terms, values
 from tightrope.problem.constraints import Constraint, Exactly
+from tightrope.problem.derived import accounts_of, items_of
 from tightrope.problem.domains import MOST_VARIABLES, bounds_of, is_named, parse_variables
 from tightrope.problem.matrices import Lines, Matrix
 from tightrope.problem.values import PerItem, Term
@@ -102,7 +103,7 @@ def in_arrays(problem: Problem) -> bool:
 def per_variable(
     problem: Problem, key: str, value: PerItem | None, left_out: float | None = 0.0
 ) -> tuple[Term, ...]:
-    return values.spread(key, 0.0 if value is None else value, problem._items, "variable", left_out)
+    return values.spread(key, 0.0 if value is None else value, items_of(problem), "variable", left_out)
 
 
 def cost_of(problem: Problem) -> Cost:
@@ -114,7 +115,7 @@ def check(problem: Problem) -> None:
         raise InputError("variables is missing: name each one, with its min and max")
     lines = sum(len(c.usage) if isinstance(c.usage, Lines) else 1 for c in problem.constraints.values())
     checks.at_most_so_many(
-        "the table of constraints by variables", lines * len(problem._items), MOST_USAGE_TERMS
+        "the table of constraints by variables", lines * len(items_of(problem)), MOST_USAGE_TERMS
     )
     per_variable(problem, "cost.linear", cost_of(problem).linear)
     for kind, term in cost_of(problem).to_keys().items():
@@ -123,7 +124,7 @@ def check(problem: Problem) -> None:
     for name, constraint in problem.constraints.items():
         _check_supported(f"constraints.{name}", constraint, problem)
         _check_usage(problem, f"constraints.{name}", constraint)
-    checks.at_most_so_many("the list of accounts", len(problem._accounts), MOST_VARIABLES)
+    checks.at_most_so_many("the list of accounts", len(accounts_of(problem)), MOST_VARIABLES)
     if problem.functions and not (in_arrays(problem) and problem.known == "after"):
         raise InputError(
             "functions take an array, so they need variables without names, such as tr.Box(0, [10, 10]); "
@@ -159,11 +160,11 @@ def _check_usage(problem: Problem, key: str, constraint: Constraint) -> None:
 
 def _check_matrix(problem: Problem, key: str, matrix: Matrix) -> None:
     if isinstance(matrix, Lines):
-        checks.at_most_so_many(key, len(matrix) * len(problem._items), MOST_USAGE_TERMS)
+        checks.at_most_so_many(key, len(matrix) * len(items_of(problem)), MOST_USAGE_TERMS)
         for k, line in enumerate(matrix.lines):
             per_variable(problem, f"{key}[{k}]", line)
-    elif matrix.shape[1] != len(problem._items):
-        raise InputError(f"{key} has {matrix.shape[1]} columns for {len(problem._items)} variables")
+    elif matrix.shape[1] != len(items_of(problem)):
+        raise InputError(f"{key} has {matrix.shape[1]} columns for {len(items_of(problem))} variables")
 
 
 def _check_term(problem: Problem, key: str, kind: str, term: Any, sign: float) -> None:
@@ -172,7 +173,7 @@ def _check_term(problem: Problem, key: str, kind: str, term: Any, sign: float) -
         return
     if isinstance(term, Matrix):
         _check_matrix(problem, key, term)
-        terms.square_root(key, term, problem._items)
+        terms.square_root(key, term, items_of(problem))
         return
     (weight_key, weight), (shape_key, shape) = terms.parts_of(key, kind, term)
     weights, shapes = per_variable(problem, weight_key, weight), per_variable(problem, shape_key, shape)

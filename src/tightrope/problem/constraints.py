@@ -68,16 +68,6 @@ class Constraint:
     def on_calendar(self) -> bool:
         return self.per in CALENDAR_PERIODS
 
-    @property
-    def _zone(self) -> ZoneInfo:
-        return ZoneInfo(str(self.timezone or "UTC"))
-
-    @property
-    def _zone_name(self) -> str:
-        """The time zone, with one spelling for all the names of UTC."""
-        name = str(self.timezone or "UTC")
-        return "UTC" if name.removeprefix("Etc/") in _NAMES_OF_UTC else name
-
     def to_keys(self) -> dict[str, Any]:
         """The constraint as a problem file states it."""
         options = {field.name: field.default for field in fields(self)[1:]}
@@ -104,6 +94,16 @@ class Exactly(Constraint):
     """A target: usage stays level with the allowance, at a price that may be negative."""
 
     key = "exactly"
+
+
+def zone_of(constraint: Constraint) -> ZoneInfo:
+    return ZoneInfo(str(constraint.timezone or "UTC"))
+
+
+def zone_name(constraint: Constraint) -> str:
+    """With one spelling for all the names of UTC."""
+    name = str(constraint.timezone or "UTC")
+    return "UTC" if name.removeprefix("Etc/") in _NAMES_OF_UTC else name
 
 
 _KINDS: dict[str, type[Constraint]] = {kind.key: kind for kind in (AtMost, AtLeast, Exactly)}
@@ -188,7 +188,9 @@ class AccountTerms(NamedTuple):
     allowance: Term
 
 
-def accounts_of(constraints: Mapping[str, Constraint], items: Sequence[str], noun: str) -> list[AccountTerms]:
+def expand_accounts(
+    constraints: Mapping[str, Constraint], items: Sequence[str], noun: str
+) -> list[AccountTerms]:
     """The accounts in ledger order: by constraint, then by item."""
     accounts = []
     for name, constraint in constraints.items():

@@ -15,6 +15,7 @@ import numpy as np
 from tightrope.errors import InputError, shown
 from tightrope.problem import checks, values
 from tightrope.problem.constraints import AtLeast, AtMost, Constraint
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.matrices import Matrix
 from tightrope.problem.values import PerItem, Term
 
@@ -132,7 +133,7 @@ def check(problem: Problem) -> None:
             raise InputError(f'constraints.{name}: terms, and a matrix as usage, belong to kind = "allocate"')
         usage_terms(problem, name)
         _check_promise(f"constraints.{name}", constraint, hold_terms(problem, name))
-    for account in problem._accounts:
+    for account in accounts_of(problem):
         if account.constraint.hard and not isinstance(account.allowance, str) and account.allowance < 0:
             raise InputError(f"constraints.{account.constraint_name}: a hard allowance cannot be negative")
     _check_objective(problem)
@@ -171,7 +172,7 @@ def _check_floors_fit(problem: Problem) -> None:
     """Refuse floors on separate actions that together need more than every job."""
     floors = []
     usage_by_constraint = {name: usage_terms(problem, name) for name in problem.constraints}
-    for account in problem._accounts:
+    for account in accounts_of(problem):
         constraint, usage = account.constraint, usage_by_constraint[account.constraint_name]
         if isinstance(constraint, AtMost) or constraint.on_calendar or isinstance(account.allowance, str):
             continue

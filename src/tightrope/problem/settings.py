@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tightrope.errors import InputError
 from tightrope.problem import checks, values
-from tightrope.problem.own import OwnPolicy, checked_class
+from tightrope.problem.custom import OwnPolicy, checked_class
 
 _FOR_ALLOCATE = (
     "vqb mosp taosp cao-liu bansap yu-neely qiu-wei drift-plus-penalty recoo sinha-vaze coldq "

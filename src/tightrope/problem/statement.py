@@ -14,7 +14,7 @@ from typing import Any, Literal, Self
 from tightrope.errors import InputError, UnfitError, shown
 from tightrope.problem import allocate, checks, dispatch, values
 from tightrope.problem.allocate import Cost
-from tightrope.problem.constraints import AccountTerms, Constraint, accounts_of, parse_constraints
+from tightrope.problem.constraints import AccountTerms, Constraint, expand_accounts, parse_constraints
 from tightrope.problem.data import Data, parse_data
 from tightrope.problem.decoding import decoded
 from tightrope.problem.domains import Variables, variable_names
@@ -170,7 +170,9 @@ class Problem:
 
     @cached_property
     def _accounts(self) -> Sequence[AccountTerms]:
-        return accounts_of(self.constraints, self._items, "action" if self.kind == "dispatch" else "variable")
+        return expand_accounts(
+            self.constraints, self._items, "action" if self.kind == "dispatch" else "variable"
+        )
 
     def __setattr__(self, name: str, value: object) -> None:
         raise FrozenInstanceError(f"a Problem cannot be changed; use problem.replace({name}=...)")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
-from tightrope.state.files import written_whole
+from tightrope.persistence.files import written_whole
 
 SUFFIXES = (".csv", ".parquet")
 _ROWS_AT_ONCE = 1_000_000

@@ -6,6 +6,7 @@ import numpy as np
 from tightrope.backtesting.reruns import worth
 from tightrope.backtesting.result import Result, trace_of
 from tightrope.problem import Constraint, Exactly, Problem
+from tightrope.problem.derived import accounts_of
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, PALE_BLUE, RED, points
 from tightrope.report.page import Html, Key
@@ -31,7 +32,7 @@ def limits_section(result: Result, problem: Problem) -> Html:
     if not result.constraints:
         return Html()
     names = by_pressure(result)
-    places = {terms.name: (k, terms.constraint) for k, terms in enumerate(problem._accounts)}
+    places = {terms.name: (k, terms.constraint) for k, terms in enumerate(accounts_of(problem))}
     panels = [_balance(result, name, *places[name], len(names) > 1) for name in names[:_MOST_DRAWN]]
     rows = [_row(result, name, places[name][1]) for name in names[: _MOST_LISTED + _MOST_FOLDED]]
     listed, more = rows[:_MOST_LISTED], rows[_MOST_LISTED:]

@@ -10,6 +10,7 @@ from tightrope.backtesting.reruns import Reruns
 from tightrope.backtesting.result import Result, trace_of
 from tightrope.backtesting.rules import Rule
 from tightrope.problem import Problem
+from tightrope.problem.derived import items_of
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, COLOURS, GREY, INK, PALE_BLUE, points
 from tightrope.report.page import Html, Key
@@ -106,7 +107,7 @@ def _lines(result: Result, problem: Problem, rules: Mapping[str, Rule]) -> list[
     if result.hindsight is not None:
         lines.append(Line(Key("Hindsight", _HINDSIGHT, "dashed"), Rule(objective=result.hindsight)))
     # A rule that always takes one action has that action's colour, as in the other charts.
-    own_colours = {problem._items[at]: colour for at, colour in item_colours(result, problem).items()}
+    own_colours = {items_of(problem)[at]: colour for at, colour in item_colours(result, problem).items()}
     taken = {own_colours.get(rule.action or "") for rule in rules.values()}
     spare = (colour for colour in ("#8c5a3c", *COLOURS[1:]) if colour not in taken)
     for name, rule in rules.items():

@@ -6,8 +6,8 @@ from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
+from tightrope.persistence.files import written_whole
 from tightrope.report.wording import printable
-from tightrope.state.files import written_whole
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _LONGEST_NAME = 60

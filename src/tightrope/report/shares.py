@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from tightrope.backtesting.result import Result, trace_of
 from tightrope.problem import Problem
-from tightrope.problem.rows import category_code
+from tightrope.problem.derived import items_of
 from tightrope.report import drawing, page
 from tightrope.report.drawing import COLOURS, INK, PALE_GREY, points
 from tightrope.report.page import Html, Key
 from tightrope.report.wording import figure, percent
+from tightrope.rows.fields import category_code
 
 MOST_COLUMNS = 4
 _STEPS, _MOST_BARS, _MOST_VALUES = 50, 15, 12
@@ -23,7 +24,7 @@ _STEPS, _MOST_BARS, _MOST_VALUES = 50, 15, 12
 def shares_section(result: Result, problem: Problem, categories: Mapping[str, pl.Series]) -> Html:
     """`categories` has each round's value in some columns of the context."""
     trace = trace_of(result)
-    names, jobs = problem._items, result.kind == "dispatch"
+    names, jobs = items_of(problem), result.kind == "dispatch"
     ranked, (keys, group_of) = _ranked(result, problem), _groups(result, problem)
     edges = np.unique(np.linspace(0, len(trace.rounds), _STEPS + 1).round().astype(int))
     rounds = np.r_[0, trace.rounds][edges]
@@ -54,20 +55,20 @@ def shares_section(result: Result, problem: Problem, categories: Mapping[str, pl
 
 
 def _ranked(result: Result, problem: Problem) -> NDArray[np.intp]:
-    amounts = trace_of(result).amounts[:, : len(problem._items)]
+    amounts = trace_of(result).amounts[:, : len(items_of(problem))]
     return np.argsort(-abs(amounts).sum(axis=0), kind="stable")
 
 
 def item_colours(result: Result, problem: Problem) -> dict[int, str]:
     """By position, for the largest items. The policy's own blue is used last."""
-    count = len(problem._items)
+    count = len(items_of(problem))
     coloured = range(count) if count <= len(COLOURS) else _ranked(result, problem).tolist()
     return dict(zip(coloured, (*COLOURS[1:], COLOURS[0]), strict=False))
 
 
 def _groups(result: Result, problem: Problem) -> tuple[list[Key], NDArray[np.intp]]:
     """A colour for each of the largest items, the rest and the declines; and the group of each option."""
-    names, colours = problem._items, item_colours(result, problem)
+    names, colours = items_of(problem), item_colours(result, problem)
     own, keys = list(colours), [Key(page.short(names[at]), colour, "area") for at, colour in colours.items()]
     group_of = np.full(len(names), len(own))
     group_of[own] = np.arange(len(own))

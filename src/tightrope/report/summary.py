@@ -6,6 +6,7 @@ from rich.text import Text
 
 from tightrope.backtesting.result import Interval, Result
 from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
 from tightrope.report import verdict
 from tightrope.report.wording import figure, percent, printable
 
@@ -90,7 +91,7 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
     accounts = result.constraints
     if not accounts:
         return []
-    rules = {terms.name: terms.constraint for terms in problem._accounts}
+    rules = {terms.name: terms.constraint for terms in accounts_of(problem)}
 
     def pressure(name: str) -> tuple[float, ...]:
         account = accounts[name]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from copy import copy, deepcopy
 from typing import Generic, TypeVar
 
-from tightrope.compiled.arrays import Ints
+from tightrope.jit.state import Ints
 from tightrope.runtime.engine import Engine
 
 AnyEngine = TypeVar("AnyEngine", bound=Engine)

@@ -6,14 +6,15 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from tightrope.compiled.arrays import history
+from tightrope.jit.state import history
 from tightrope.ledger import periods
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.changes import open_under_new_terms
 from tightrope.ledger.dormant import exchanged, new_dormant
+from tightrope.persistence.parts import Saved
 from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
 from tightrope.runtime.slips import RestorePoint
-from tightrope.state.parts import Saved
 from tightrope.types import AccountStatement, Correction
 
 
@@ -28,7 +29,7 @@ class Engine(ABC):
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
-        self.zone = periods.local_zone(problem._accounts)
+        self.zone = periods.local_zone(accounts_of(problem))
         self.corrections: list[Correction] = []
         self.on_wall_clock = False
         """Did the latest decision take its time from the clock? Then time passes between decisions too."""
@@ -84,7 +85,7 @@ class Engine(ABC):
     def take_over(self, old: Self) -> None:
         """Finish an engine for a changed problem, whose state has the history of `old`."""
         self.on_wall_clock, self.corrections = old.on_wall_clock, old.corrections
-        was, now = old.problem._accounts, self.problem._accounts
+        was, now = accounts_of(old.problem), accounts_of(self.problem)
         self.dormant = exchanged(old.dormant, old.ledger, was, self.ledger, now)
         open_under_new_terms(old.ledger, old.problem, self.ledger, self.problem)
         if [account.name for account in was] == [account.name for account in now]:

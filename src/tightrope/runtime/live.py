@@ -17,17 +17,18 @@ from functools import partial
 from time import time as wall_clock
 from typing import Any, Generic, Self, TypeVar
 
-from tightrope.compiled.arrays import Ints
 from tightrope.errors import InputError
+from tightrope.jit.state import Ints
 from tightrope.ledger import changes
 from tightrope.ledger.calendar import Time, seconds, spelled
 from tightrope.ledger.sizes import OUTSIZED, flag_if_outsized
+from tightrope.persistence.files import written_whole
+from tightrope.persistence.format import Snapshot, encode
 from tightrope.problem import Problem, checks
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.values import PerItem
 from tightrope.runtime import slips
 from tightrope.runtime.checkpoint import AnyEngine, Checkpoint
-from tightrope.state.files import written_whole
-from tightrope.state.format import Snapshot, encode
 from tightrope.types import AccountStatement, Correction
 
 _Result = TypeVar("_Result")
@@ -137,7 +138,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
 
         with self._lock:
             self._get_ready()
-            terms = self._engine.problem._accounts
+            terms = accounts_of(self._engine.problem)
             correction = changes.checked_correction(terms, account, amount, reason, time)
             names = [each.name for each in terms]
             self._by_hand(enter)
@@ -345,7 +346,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._checkpoint.abandoned = True
 
     def _books(self) -> slips.Books:
-        return slips.Books(self._engine.ledger, self._engine.problem._accounts)
+        return slips.Books(self._engine.ledger, accounts_of(self._engine.problem))
 
     def _note_outsized(self) -> None:
         """Make a restore point for the accounts that the ledger has flagged."""

@@ -6,11 +6,12 @@ import msgspec
 import numpy as np
 
 from tightrope.ledger.dormant import Identity, new_dormant
+from tightrope.persistence import parts
+from tightrope.persistence.format import Snapshot
+from tightrope.persistence.parts import Saved, history_of, require
+from tightrope.problem.derived import accounts_of
 from tightrope.runtime import slips
 from tightrope.runtime.engine import Engine
-from tightrope.state import parts
-from tightrope.state.format import Snapshot
-from tightrope.state.parts import Saved, history_of, require
 from tightrope.types import Correction
 
 _DORMANT, _POINT = "dormant", "restore_point_{}"
@@ -25,7 +26,9 @@ class _Details(msgspec.Struct):
 
 def snapshot(engine: Engine, state: Any, details: msgspec.Struct) -> Snapshot:
     """`state` is the engine's, as it is to be stored. `details` are the shape's own."""
-    points = slips.still_needed(engine.restore_points, slips.Books(engine.ledger, engine.problem._accounts))
+    points = slips.still_needed(
+        engine.restore_points, slips.Books(engine.ledger, accounts_of(engine.problem))
+    )
     shared = _Details(
         engine.on_wall_clock,
         engine.corrections,

@@ -14,8 +14,8 @@ import numpy as np
 
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.sizes import OUTSIZED, SETTLED_AFTER
+from tightrope.persistence.parts import Saved
 from tightrope.problem.constraints import AccountTerms
-from tightrope.state.parts import Saved
 
 MOST_POINTS = 4
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.bowl import Bowl, is_flat, lowest_along
-from tightrope.allocate.domains.base import Domain, confine
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.compiled.kernels import kernel
-from tightrope.compiled.roots import MOST_TRIALS, is_closed, narrowed, trial
+from tightrope.allocate.core.domain import Domain, confine
+from tightrope.allocate.core.quadratic import Bowl, is_flat, lowest_along
+from tightrope.jit.kernels import kernel
+from tightrope.jit.state import Floats, Ints
+from tightrope.numerics.roots import MOST_TRIALS, is_closed, narrowed, trial
 from tightrope.problem import Simplex
 
 

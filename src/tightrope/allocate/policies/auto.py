@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tightrope.allocate.default.gradient import new_gradient_rule
-from tightrope.allocate.default.planning import new_planner
-from tightrope.allocate.model import Model
-from tightrope.allocate.operations import project
-from tightrope.allocate.policy import start_point
+from tightrope.allocate.core.operations import project
+from tightrope.allocate.planning.gradient import new_gradient_rule
+from tightrope.allocate.planning.planner import new_planner
+from tightrope.allocate.step.model import Model
+from tightrope.allocate.step.policy import start_point
 from tightrope.errors import InputError
 from tightrope.problem import checks, values
 

@@ -25,18 +25,18 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.allocate import optimum
-from tightrope.allocate.model import Model
-from tightrope.allocate.operations import cost_gradient, excess_at, overlaps, step, tangents_at
-from tightrope.allocate.policy import Round, choose, copy, start_point, update
-from tightrope.allocate.published.bounds import largest_singular_value
-from tightrope.compiled.arrays import Floats, Ints, Kept, Records, records
-from tightrope.compiled.kernels import inlined, kernel, operation
-from tightrope.compiled.schedules import packed_schedule, scheduled
+from tightrope.allocate.core.operations import cost_gradient, excess_at, overlaps, step, tangents_at
+from tightrope.allocate.solvers import selection
+from tightrope.allocate.solvers.bounds import largest_singular_value
+from tightrope.allocate.step.model import Model
+from tightrope.allocate.step.policy import Round, choose, copy, start_point, update
 from tightrope.errors import UnfitError
+from tightrope.jit.kernels import inlined, kernel, operation
+from tightrope.jit.state import Floats, Ints, Kept, Records, records
+from tightrope.numerics.schedules import packed_schedule, scheduled
+from tightrope.persistence.parts import stored
 from tightrope.problem import checks, values
 from tightrope.problem.settings import schedule
-from tightrope.state.parts import stored
 
 _SETTINGS: dict[str, Callable[[str, Any], Any]] = {
     "start": values.frozen,
@@ -96,9 +96,9 @@ def build(model: Model) -> Vqb:
     explicit = "alpha" in settings and ("gamma" in settings or not accounts)
     path: NoPath | OptimaPath = NoPath()
     if number < 3 and "alpha" not in settings:
-        if obstacle := optimum.obstacle(model):
+        if obstacle := selection.obstacle(model):
             raise UnfitError(f"policy.schedule = {number} solves every round: {obstacle}")
-        path = OptimaPath(optimum.new_solver(model), np.zeros(variables), np.zeros(variables))
+        path = OptimaPath(selection.new_solver(model), np.zeros(variables), np.zeros(variables))
     lipschitz = settings.get("lipschitz")
     if lipschitz is None and "gamma" not in settings and not model.usage_varies:
         lipschitz = largest_singular_value(model, np.zeros((1, model.row.width)))
@@ -135,7 +135,7 @@ def _extend_path(path: Any, current: Round, epoch: Epoch) -> None:
 
 @_extend_path.register(OptimaPath)
 def _extend_optima_path(path: OptimaPath, current: Round, epoch: Epoch) -> None:
-    if optimum.solve_round(path.solver, current, path.latest):
+    if selection.solve_round(path.solver, current, path.latest):
         if epoch.has_optimum:
             square = 0.0
             for i in range(len(path.last)):

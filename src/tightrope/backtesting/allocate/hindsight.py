@@ -11,14 +11,15 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-from tightrope.allocate.domains import Domain
-from tightrope.allocate.functions import Functions, account_of_entries
-from tightrope.allocate.model import Model
-from tightrope.allocate.operations import add_parts, minimise
-from tightrope.compiled.arrays import Flags, Floats, Ints
-from tightrope.compiled.binding import load, load_all
-from tightrope.compiled.kernels import Entry
+from tightrope.allocate.core.functions import Functions, account_of_entries
+from tightrope.allocate.core.operations import add_parts, minimise
+from tightrope.allocate.domains.building import Domain
+from tightrope.allocate.step.model import Model
 from tightrope.highs import silent_solver
+from tightrope.jit.binding import load, load_all
+from tightrope.jit.kernels import Entry
+from tightrope.jit.state import Flags, Floats, Ints
+from tightrope.problem.derived import accounts_of
 
 _TOLERANCE = 1e-9
 _MOST_PASSES = 300
@@ -197,6 +198,6 @@ def hindsight(model: Model, table: Floats, plays: Ints, granted: Floats | None =
     mixer = _Mixer(model, np.ascontiguousarray(table), plays / rounds, granted / rounds)
     if mixer.least_breach() > _TOLERANCE:
         blamed = np.flatnonzero(np.abs(mixer.duals) > _TOLERANCE).tolist()
-        return Hindsight(None, 0.0, [model.problem._accounts[k].name for k in blamed])
+        return Hindsight(None, 0.0, [accounts_of(model.problem)[k].name for k in blamed])
     cost, gap = mixer.least_cost()
     return Hindsight(rounds * cost, rounds * gap, [])

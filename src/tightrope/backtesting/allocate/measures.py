@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tightrope.allocate.domains.base import NoSets
-from tightrope.allocate.engine import Engine
-from tightrope.allocate.functions import account_of_entries
-from tightrope.allocate.model import Model
+from tightrope.allocate.core.domain import NoSets
+from tightrope.allocate.core.functions import account_of_entries
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting.result import AccountMeasures, Measures
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.compiled.binding import load_all
+from tightrope.jit.binding import load_all
+from tightrope.jit.state import Floats, Ints
+from tightrope.problem.derived import accounts_of
 
 _NUMBERS_PER_CHUNK = 1_000_000
 
@@ -33,7 +34,7 @@ def measures(
 def own_measures(engine: Engine) -> Measures:
     """Those that need no yardstick."""
     state, accounts = engine.state, {}
-    kept = zip(engine.model.problem._accounts, state.current.ledger.accounts, state.tallies, strict=True)
+    kept = zip(accounts_of(engine.model.problem), state.current.ledger.accounts, state.tallies, strict=True)
     for terms, account, tally in kept:
         accounts[terms.name] = AccountMeasures(
             signed_violation=float(terms.constraint.sign * (account.used - account.allowed)) + 0.0,
@@ -62,7 +63,7 @@ def _constraint_variation(model: Model, table: Floats, order: Ints) -> tuple[flo
         return None, False
     accounts, per_round = (
         account_of_entries(limits),
-        [a.constraint.per == "round" for a in model.problem._accounts],
+        [a.constraint.per == "round" for a in accounts_of(model.problem)],
     )
     middles, radii = (
         ((domain.lower + domain.upper) / 2)[limits.variables],

@@ -10,16 +10,17 @@ from typing import NamedTuple
 import highspy
 import numpy as np
 
-from tightrope.allocate.functions import account_of_entries
-from tightrope.allocate.model import Model
+from tightrope.allocate.core.functions import account_of_entries
+from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.hindsight import Hindsight
 from tightrope.backtesting.rounds import calendar_periods
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.compiled.binding import load_all
 from tightrope.highs import silent_solver
+from tightrope.jit.binding import load_all
+from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.accounts import carry_of
 from tightrope.ledger.calendar import periods_between
 from tightrope.problem import Constraint
+from tightrope.problem.derived import accounts_of
 
 MOST_TERMS = 2_000_000
 _MOST_SECONDS = 60.0
@@ -81,7 +82,7 @@ class _Program:
         """The account of each of the first lines."""
         accounts, first_columns = account_of_entries(limits), len(widths) * np.arange(len(cells))[:, None]
         edges = np.searchsorted(accounts, np.arange(model.account_count + 1))
-        for k, terms in enumerate(model.problem._accounts):
+        for k, terms in enumerate(accounts_of(model.problem)):
             rule, entries = terms.constraint, slice(edges[k], edges[k + 1])
             variables = limits.variables[entries].astype(np.int64)
             amounts = rule.sign * usage[:, entries] * widths[variables]

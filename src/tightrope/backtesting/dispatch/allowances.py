@@ -7,9 +7,10 @@ import numpy as np
 
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.rounds import calendar_periods
-from tightrope.compiled.arrays import Floats
+from tightrope.jit.state import Floats
 from tightrope.ledger.calendar import Period, periods_between
 from tightrope.problem import AtMost, Constraint, Exactly, Problem
+from tightrope.problem.derived import accounts_of
 
 _NAMES_LISTED = 4
 
@@ -25,7 +26,9 @@ def usable_allowances(problem: Problem, outcomes: Outcomes, stated: Floats, time
     allowances, rounds = outcomes.allowances.copy(), float(outcomes.plays.sum())
     calendars: dict[object, tuple[list[int], list[Period]]] = {}
     pooled, prorated, loose = [], [], []
-    for k, (account, most) in enumerate(zip(problem._accounts, _most_usage(problem, outcomes), strict=True)):
+    for k, (account, most) in enumerate(
+        zip(accounts_of(problem), _most_usage(problem, outcomes), strict=True)
+    ):
         rule, granted = account.constraint, stated[:, k]
         if rule.on_calendar and times is not None:
             if (calendar := (rule.per, rule.timezone)) not in calendars:
@@ -67,7 +70,7 @@ def _most_usage(problem: Problem, outcomes: Outcomes) -> Iterator[Floats]:
     """For each account, the most that each row could use, with a floor's sign turned."""
     position = {name: c for c, name in enumerate(problem.constraints)}
     offers = outcomes.offered.sum(axis=1)
-    for account in problem._accounts:
+    for account in accounts_of(problem):
         actions = slice(None) if account.item is None else slice(account.item, account.item + 1)
         usage = account.constraint.sign * outcomes.usage[:, position[account.constraint_name], actions]
         offered = outcomes.offered[:, actions]

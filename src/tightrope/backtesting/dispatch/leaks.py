@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from tightrope.backtesting.tables.sheet import header_key
 from tightrope.errors import InputError
 from tightrope.problem import AtLeast, Problem
 from tightrope.problem.dispatch import available_terms, hold_terms, objective_terms, per_action, usage_terms
 from tightrope.problem.values import Term
+from tightrope.tables.sheet import header_key
 
 
 def _by_column(key: str, terms: Iterable[Term]) -> dict[str, str]:

@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats
-from tightrope.dispatch.job import Job
+from tightrope.dispatch.core.job import Job
+from tightrope.jit.state import Floats
 
 DIRECTIONS = 32
 _SAMPLE = 4096

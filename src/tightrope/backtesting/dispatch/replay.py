@@ -7,18 +7,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.backtesting.tables import Batch
 from tightrope.backtesting.trace import Recorder
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.compiled.binding import Bound, bind, load
-from tightrope.compiled.kernels import Entry, inlined
-from tightrope.dispatch import step
+from tightrope.dispatch.core import step
+from tightrope.dispatch.core.job import reward_sign
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.job import reward_sign
 from tightrope.errors import InputError
+from tightrope.jit.binding import Bound, bind, load
+from tightrope.jit.kernels import Entry, inlined
+from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.extremes import note_extremes
 from tightrope.problem.dispatch import objective_terms, usage_terms
-from tightrope.problem.rows import RowFormat
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.reader import Batch
 
 _ROUNDS_PER_CALL = 16_384
 """Between calls Python reports progress, and hears Ctrl-C."""

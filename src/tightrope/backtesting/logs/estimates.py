@@ -9,7 +9,7 @@ from tightrope.backtesting.logs.reading import Log
 from tightrope.backtesting.logs.replay import Rounds
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.result import Interval
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 
 _NORMAL_95 = 1.96
 _DEVIATIONS_PER_MEDIAN = 1.4826

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.backtesting.tables import Table
-from tightrope.backtesting.tables.actions import NO_ACTION, read_actions
-from tightrope.compiled.arrays import Flags, Floats, Ints
 from tightrope.errors import InputError
+from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import per_action
-from tightrope.problem.rows import RowFormat
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.actions import NO_ACTION, read_actions
+from tightrope.tables.reader import Table
 
 FEWEST_ROUNDS = 100
 _MOST_ROWS_DROPPED = 0.05

@@ -8,12 +8,12 @@ import numpy as np
 
 from tightrope.backtesting.dispatch.replay import Feedback, give_feedback, read_outcome
 from tightrope.backtesting.logs.reading import Log
-from tightrope.backtesting.tables import Table
-from tightrope.compiled.arrays import Floats, Ints
-from tightrope.compiled.kernels import Entry, inlined
-from tightrope.dispatch import step
+from tightrope.dispatch.core import step
 from tightrope.dispatch.engine import Engine
+from tightrope.jit.kernels import Entry, inlined
+from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.extremes import note_extremes
+from tightrope.tables.reader import Table
 
 _STOPS = 300
 """How often, at least, Python looks at the run, and hears Ctrl-C."""

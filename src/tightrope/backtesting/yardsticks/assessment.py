@@ -10,8 +10,9 @@ from tightrope.backtesting.result import Yardstick
 from tightrope.backtesting.yardsticks import plans, ridge
 from tightrope.backtesting.yardsticks.programme import Programme
 from tightrope.backtesting.yardsticks.solving import NEGLIGIBLE, conflict, solve, widest_margin
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
 
 MOST_ROWS = 100_000
 MOST_OUTCOMES = 1_000_000
@@ -78,7 +79,7 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
 
 def bytes_a_row(problem: Problem) -> int:
     """The memory that one row's outcomes take, with the copies that `assess` makes of them, as measured."""
-    copies = 20 * len(problem.constraints) if len(problem._accounts) <= MOST_ACCOUNTS else 0
+    copies = 20 * len(problem.constraints) if len(accounts_of(problem)) <= MOST_ACCOUNTS else 0
     return len(problem.actions) * (20 + copies + 8 * len(problem.action_context))
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightrope.backtesting.yardsticks.programme import Programme
-from tightrope.compiled.arrays import Floats
+from tightrope.jit.state import Floats
 
 _MOST_STEPS = 200
 _SMALLEST_GAP = 1e-15

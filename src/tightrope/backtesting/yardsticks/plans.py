@@ -8,7 +8,7 @@ from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.yardsticks import ridge
 from tightrope.backtesting.yardsticks.programme import Programme
 from tightrope.backtesting.yardsticks.solving import NEGLIGIBLE, solve
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 
 _PRICINGS = 3
 _PRICING_PRECISION = 1e-4

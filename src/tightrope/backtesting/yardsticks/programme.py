@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from tightrope.backtesting.outcomes import Outcomes
-from tightrope.compiled.arrays import Flags, Floats, Ints
+from tightrope.jit.state import Flags, Floats, Ints
 
 
 @dataclass(frozen=True, kw_only=True)

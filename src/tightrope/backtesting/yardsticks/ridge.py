@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tightrope.compiled.arrays import Flags, Floats
+from tightrope.jit.state import Flags, Floats
 
 FOLDS = 5
 STRENGTH = 10.0

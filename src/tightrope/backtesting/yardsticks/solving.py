@@ -7,7 +7,7 @@ import numpy as np
 
 from tightrope.backtesting.yardsticks.interior import Slacks, approach
 from tightrope.backtesting.yardsticks.programme import Programme
-from tightrope.compiled.arrays import Floats, Ints
+from tightrope.jit.state import Floats, Ints
 
 PRECISION = 1e-9
 NEGLIGIBLE = 1e-7

@@ -11,20 +11,24 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Kept, Records, column, records, reset_along
-from tightrope.compiled.kernels import inlined
-from tightrope.dispatch import policy
-from tightrope.dispatch.default import features, learner, optimism, pricing, vocabulary
-from tightrope.dispatch.default.learner import Learner
-from tightrope.dispatch.default.optimism import Optimism
-from tightrope.dispatch.default.pricing import Queue
-from tightrope.dispatch.default.regression import REWARD, spread
-from tightrope.dispatch.job import Job, focus
-from tightrope.dispatch.options import Options, score_against_prices
-from tightrope.dispatch.traffic import Traffic
+from tightrope.dispatch.core import policy
+from tightrope.dispatch.core.job import Job, focus
+from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.traffic import Traffic
+from tightrope.dispatch.features import vector, vocabulary
+from tightrope.dispatch.learners import ridge as learner
+from tightrope.dispatch.learners.regression import REWARD, spread
+from tightrope.dispatch.learners.ridge import Learner
+from tightrope.dispatch.pricing import exploration as optimism
+from tightrope.dispatch.pricing import queues as pricing
+from tightrope.dispatch.pricing.exploration import Optimism
+from tightrope.dispatch.pricing.queues import Queue
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Floats, Kept, Records, column, records, reset_along
 from tightrope.ledger.accounts import Ledger
+from tightrope.persistence.parts import stored
 from tightrope.problem import Problem, checks
-from tightrope.state.parts import stored
+from tightrope.problem.derived import accounts_of
 
 SETTINGS: dict[str, Callable[[str, Any], Any]] = {"memory": partial(checks.number, least=20)}
 
@@ -40,7 +44,7 @@ class Auto(NamedTuple):
 def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int) -> Auto:
     is_floor = np.array([constraint.sign < 0 for constraint in problem.constraints.values()], np.bool_)
     model = learner.new_learner(job, is_floor, level_room, settings.get("memory", math.inf))
-    accounts = len(problem._accounts)
+    accounts = len(accounts_of(problem))
     return Auto(
         model,
         optimism.new_optimism(model, len(problem.actions)),
@@ -69,7 +73,7 @@ def _score(state: Auto, job: Job, ledger: Ledger, options: Options) -> float:
 def score_at_prices(state: Auto, job: Job, ledger: Ledger, options: Options) -> float:
     tie = 1e-10 * spread(state.learner.regression.outcomes[REWARD])
     learner.refresh(state.learner)
-    features.read(state.learner.features, job, job.context)
+    vector.read(state.learner.features, job, job.context)
     optimism.estimate(state.optimism, state.learner, job, ledger, state.prices, options)
     score_against_prices(options, job, ledger, state.prices)
     optimism.narrow_bonuses(state.optimism, state.learner, job, ledger, state.prices, options, tie)
@@ -121,7 +125,7 @@ def _learn_usage(
 @policy.study.register(Auto)
 def _study(state: Auto, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     learner.refresh(state.learner)
-    features.read(state.learner.features, job, job.context)
+    vector.read(state.learner.features, job, job.context)
     learner.observe(state.learner, job)
     focus(job, action)
     for i in range(len(outcomes)):

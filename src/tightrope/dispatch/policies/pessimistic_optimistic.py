@@ -22,21 +22,22 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.compiled.arrays import Floats, Kept
-from tightrope.compiled.kernels import inlined
-from tightrope.compiled.schedules import packed_schedule, scheduled
-from tightrope.dispatch import policy
-from tightrope.dispatch.job import Job, expected_usage
-from tightrope.dispatch.options import Options, score_against_prices
-from tightrope.dispatch.published import linear, needs, units
-from tightrope.dispatch.published.linear import Linear
-from tightrope.dispatch.published.survey import Finder, Survey
-from tightrope.dispatch.traffic import Traffic
+from tightrope.dispatch.core import policy
+from tightrope.dispatch.core.job import Job, expected_usage
+from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.table_stats import Finder, Survey
+from tightrope.dispatch.core.traffic import Traffic
+from tightrope.dispatch.theory import linear, needs, units
+from tightrope.dispatch.theory.linear import Linear
 from tightrope.errors import InputError
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Floats, Kept
 from tightrope.ledger.accounts import Ledger
+from tightrope.numerics.schedules import packed_schedule, scheduled
+from tightrope.persistence.parts import stored
 from tightrope.problem import Problem, checks
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.settings import Schedule, schedule
-from tightrope.state.parts import stored
 
 SETTINGS = (
     units.SETTINGS
@@ -100,7 +101,7 @@ def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
 
 
 def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int) -> PessimisticOptimistic:
-    accounts, bounds = len(problem._accounts), units.usage_bounds(problem, settings)
+    accounts, bounds = len(accounts_of(problem)), units.usage_bounds(problem, settings)
     if accounts and "V" not in settings and "slater_margin" not in settings:
         raise InputError(
             "pessimistic-optimistic needs policy.V, or policy.slater_margin for the theorem's schedule; "

@@ -7,11 +7,11 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from tightrope.comparing.comparison import Comparison
 from tightrope.report import drawing, page
 from tightrope.report.comparison.standings import Line, in_shares, standings
 from tightrope.report.drawing import BLUE, COLOURS, DASHES, GREY, RED
 from tightrope.report.page import Key
+from tightrope.sweeps.comparison import Comparison
 
 MOST_LINES, _MOST_DOTS = len(COLOURS) * len(DASHES), 60
 _WIDEST_LINEAR = 20

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-from tightrope.comparing.comparison import Comparison
 from tightrope.report.verdict import NEAR_ENOUGH
 from tightrope.report.wording import figure, listed, percent
+from tightrope.sweeps.comparison import Comparison
 
 Line = dict[str, Any]
 """One line of `Comparison.table`."""

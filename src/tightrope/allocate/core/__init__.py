@@ -1,0 +1,1 @@
+"""A round's functions and domain, and the operations through which policies see them."""

@@ -1,0 +1,1 @@
+"""The two rules of `auto`, and how they set prices."""

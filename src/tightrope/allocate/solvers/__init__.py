@@ -1,0 +1,1 @@
+"""One round's own optimum, by whichever compiled method fits the problem."""

@@ -1,0 +1,162 @@
+"""A problem laid out in arrays, and the columns that fill them."""
+
+from copy import deepcopy
+
+import numpy as np
+
+from tightrope.allocate.core.functions import AffineLimits, Functions, SeparableCost
+from tightrope.allocate.core.layout import Entries, Layout, Numbers, bound_of, joined
+from tightrope.allocate.core.quadratic import new_bowl
+from tightrope.allocate.domains.building import Domain, new_domain, sets_of
+from tightrope.allocate.terms.building import CurveBuilder
+from tightrope.errors import InputError, hint
+from tightrope.jit.state import Flags, Floats, Ints, Records, records
+from tightrope.problem import Constraint, Exactly, Problem
+from tightrope.problem.allocate import cost_of
+from tightrope.problem.derived import accounts_of, items_of
+from tightrope.problem.matrices import Matrix
+from tightrope.problem.terms import weight_range
+from tightrope.problem.values import single
+from tightrope.rows.fields import RowFormat
+
+
+class Guard:
+    """The range within which a cell keeps every function convex and finite."""
+
+    cell: int
+    least: float
+    most: float
+
+
+class Model:
+    """The domain and functions of a problem. `functions` holds whichever row was loaded last."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.domain: Domain = new_domain(problem)
+        self.exact: Flags = np.array([isinstance(a.constraint, Exactly) for a in accounts_of(problem)], bool)
+        layout, cost, count = Layout(problem), cost_of(problem), self.variable_count
+        self.row, self._ranges, curves = layout.row, layout.ranges, CurveBuilder(layout, self.domain)
+
+        linear = layout.per_variable("cost.linear", cost.linear)
+        quadratic = layout.per_variable(
+            "cost.quadratic", None if "quadratic" in cost._curves else cost.quadratic
+        )
+        for cell in np.unique(quadratic.cells):
+            layout.restrict(cell, weight_range("cost.quadratic", "quadratic", 1.0))
+        for kind, term in cost._curves.items():
+            curves.add(f"cost.{kind}", kind, term, np.full(count, self.account_count), 1.0)
+
+        allowances, usage, variables, lengths = [], [], [np.zeros(0, np.int64)], [0]
+        for name, constraint in problem.constraints.items():
+            allowed, entries = _accounts(layout, curves, name, constraint, len(lengths) - 1)
+            lengths += np.bincount(entries.lines, minlength=len(allowed.cells)).tolist()
+            allowances.append(allowed)
+            usage.append(entries.numbers)
+            variables.append(entries.variables)
+
+        affine = [linear, quadratic, joined(allowances), joined(usage)]
+        bound, views = bound_of([*affine, *curves.numbers()])
+        self._ends = np.cumsum([len(part.cells) for part in affine])
+        limits = AffineLimits(
+            starts=np.cumsum(lengths).astype(np.uint64),
+            variables=np.concatenate(variables).astype(np.uint64),
+            usage=views[3],
+            allowances=views[2],
+            signs=np.array([account.constraint.sign for account in accounts_of(problem)], float),
+        )
+        curved_limits = any(constraint.terms for constraint in problem.constraints.values())
+        multipliers = np.zeros(self.account_count + 1)
+        self.functions = Functions(
+            bound=bound,
+            cost=SeparableCost(*views[:2]),
+            limits=limits,
+            curves=curves.build(views[4:], multipliers),
+            curved_limits=curved_limits,
+            tangents=limits._replace(usage=limits.usage.copy()) if curved_limits else limits,
+            multipliers=multipliers,
+            bowl=new_bowl(count),
+            offsets=np.zeros(self.account_count + 1),
+            bends=np.zeros(self.account_count + 1),
+        )
+        self.outcome_row = deepcopy(self.row)
+        """The columns that end a round. A table's `row` has the forecasts too."""
+        self.forecast_row, self.forecast_cells = _add_forecasts(layout)
+        self.guards: Records[Guard] = records(
+            Guard,
+            len(self._ranges),
+            cell=list(self._ranges),
+            least=[max(allowed.least for allowed in ranges) for ranges in self._ranges.values()],
+            most=[min(allowed.most for allowed in ranges) for ranges in self._ranges.values()],
+        )
+        self.forecastable = not problem.functions
+        """Does any row that lies between rows seen, number by number, state convex functions too?"""
+        self.usage_varies = bool((affine[3].cells >= 0).any())
+        self.curve_kinds = curves.kinds
+        self.blocks: Ints = self.domain.blocks * curves.kinds.isdisjoint({"norm", "squares"})
+        """For each variable a number from 0. Only the accounts tie variables of different blocks."""
+        self.plain = not curves.kinds and not sets_of(problem)
+        """Is it a box, with affine limits and a cost of `linear` and diagonal `quadratic` alone?"""
+
+    @property
+    def variable_count(self) -> int:
+        return len(self.domain.widths)
+
+    @property
+    def account_count(self) -> int:
+        return len(self.exact)
+
+    def split(self, numbers: Floats) -> list[Floats]:
+        """The linear costs, quadratic costs, allowances and usage along the last axis of bound values."""
+        return np.split(numbers, self._ends, axis=-1)[:-1]
+
+    def not_convex(self, cell: int, value: float, where: str = "") -> InputError:
+        """The error for a number outside one of `guards`."""
+        column = next(field.column for field in reversed(self.row.fields) if field.start <= cell)
+        rule = next(rule for least, most, rule in self._ranges[cell] if not least <= value <= most)
+        return InputError(f"{where}column {column!r} has {value:g}, but {rule.replace('{value}', '')}")
+
+
+def _add_forecasts(layout: Layout) -> tuple[RowFormat, Ints]:
+    """The forecasts' own row, whose cells end `layout.row`; and for each of those the cell that it forecasts."""
+    row, fields, targets = RowFormat(), layout.row.fields, list[int]()
+    columns = [field.column for field in fields]
+    for column, by in layout.problem.forecast.items():
+        if column not in columns:
+            raise InputError(
+                f"forecast names {column!r}, which the problem does not read; {hint(column, columns)}"
+            )
+        if by in columns or by in (field.column for field in row.fields):
+            raise InputError(
+                f"forecast.{column}: {by!r} is already read; a forecast needs a column of its own"
+            )
+        field = fields[columns.index(column)]
+        row.add(by, field.kind, f"forecast.{column}", optional=True, width=field.width)
+        start = layout.row.add(by, field.kind, f"forecast.{column}", optional=True, width=field.width)
+        targets += range(field.start, field.start + field.width)
+        for cell in range(field.width):
+            for allowed in layout.ranges.get(field.start + cell, ()):
+                layout.restrict(start + cell, allowed)
+    return row, np.array(targets, np.int64)
+
+
+def _accounts(
+    layout: Layout, curves: CurveBuilder, name: str, constraint: Constraint, first: int
+) -> tuple[Numbers, Entries]:
+    """The allowances and affine usage of a constraint's accounts, of which the first is number `first`."""
+    key, count = f"constraints.{name}", len(items_of(layout.problem))
+    limit = f"{key}.{constraint.key}"
+    if isinstance(constraint.usage, Matrix):
+        entries = layout.matrix(f"{key}.usage", constraint.usage)
+        return layout.per_line(limit, constraint.allowance, len(constraint.usage)), entries
+    usage = layout.per_variable(f"{key}.usage", constraint.usage)
+    lines = np.arange(count) * constraint.each
+    variables = lines if constraint.each else usage.counted()
+    for kind, term in (constraint.terms or {}).items():
+        curved = curves.add(f"{key}.terms.{kind}", kind, term, first + lines, constraint.sign)
+        variables = np.union1d(variables, curved)
+    if constraint.each:
+        allowances = layout.per_variable(limit, constraint.allowance)
+    else:
+        allowances = layout.terms(limit, [single(limit, constraint.allowance)])
+    return allowances, Entries(lines[variables], variables, usage.at(variables))

@@ -1,0 +1,190 @@
+"""Replay an allocate problem on a table, beside hindsight and re-solving each round."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from tightrope.allocate.building import new_policy, settings_from_table
+from tightrope.allocate.core.functions import account_of_entries
+from tightrope.allocate.solvers.per_round_optimum import resolving_engine
+from tightrope.allocate.solvers.selection import obstacle
+from tightrope.allocate.step.engine import Engine
+from tightrope.allocate.step.model import Model
+from tightrope.backtesting.allocate.hindsight import Hindsight, hindsight
+from tightrope.backtesting.allocate.measures import measures, own_measures
+from tightrope.backtesting.allocate.schedule import hindsight_in_order, order_matters
+from tightrope.backtesting.prepared import Progress, Replay, unwatched
+from tightrope.backtesting.result import Result, Yardstick, trace_of
+from tightrope.backtesting.rounds import round_order
+from tightrope.backtesting.rules import Rule, sampled_rounds, scored
+from tightrope.backtesting.trace import EACH_OPTIMUM, Recorder, Trace
+from tightrope.errors import InputError
+from tightrope.jit.binding import load_all
+from tightrope.jit.state import Floats, Ints, column
+from tightrope.problem import Problem
+from tightrope.problem.derived import items_of
+from tightrope.research.allocate.parts.settings import NeedsTableError
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.reader import Table, read_table
+
+_NUMBERS_PER_CHUNK = 200_000
+_GAP_WORTH_A_NOTE = 1e-5
+_TOO_SLOW = "they would take too long at this size"
+
+
+class AllocateReplay(Replay):
+    table: Table
+
+    def __init__(self, problem: Problem, source: Any) -> None:
+        if problem.functions:
+            raise InputError("a table cannot hold functions: call an Allocator's decide and learn in a loop")
+        model = Model(problem)
+        with suppress(NeedsTableError):
+            new_policy(model)  # A wrong setting is reported before a large table is read.
+        self.problem, self.table = problem, read_table(source, model.row, problem)
+        self.notes = list(self.table.notes)
+        _check_convex(model, self.table)
+
+    def play(
+        self,
+        problem: Problem,
+        progress: Progress = unwatched,
+        *,
+        yardsticks: bool = True,
+        most_rows: int | None = None,
+    ) -> Result:
+        model, table, notes = Model(problem), self.table, list(self.notes)
+        self.require_room(problem, yardsticks, most_rows)
+        whole_run = round_order(problem, len(table.cells))
+        order = whole_run[:most_rows]
+        rounds = len(order)
+        tuned = model
+        if settings := settings_from_table(model, table.cells, whole_run):
+            tuned = Model(problem.replace(policy=problem.policy.to_keys() | settings))
+            stated = ", ".join(f"policy.{name} = {value!r}" for name, value in settings.items())
+            notes.append(f"Worked out from the whole table: {stated}. Set that to run the same policy live.")
+        engine = Engine(model, new_policy(tuned))
+        resolving = resolving_engine(model, rounds) if yardsticks else None
+        allocations, trace = _play(engine, resolving, table, order, progress)
+        decisions = pl.from_numpy(allocations, schema=list(items_of(problem)), orient="row")
+        result = Result(
+            kind="allocate",
+            policy=problem.policy.name,
+            seed=problem.seed,
+            rounds=rounds,
+            goal="cost",
+            objective=engine.total_cost,
+            hindsight=None,
+            yardsticks={},
+            constraints=engine.statements(),
+            infeasible=[],
+            measures=own_measures(engine),
+            notes=notes,
+            decisions=decisions.insert_column(0, pl.Series("row", order)),
+            _trace=trace,
+        )
+        if not yardsticks:
+            return result
+        best = _hindsight(engine, table, order, notes)
+        return replace(
+            result,
+            hindsight=best.cost,
+            yardsticks={} if best.infeasible else _yardsticks(model, resolving, notes),
+            infeasible=best.infeasible,
+            measures=measures(engine, resolving, best.cost, table.cells, order),
+        )
+
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        return 8 * rounds * (1 + len(items_of(self.problem)))
+
+    def simple_rules(self, result: Result) -> dict[str, Rule]:
+        """The policy's mean allocation in every round, where sums over the rows are enough to score it."""
+        model = Model(self.problem)
+        if not model.plain or order_matters(model):
+            return {}
+        steady, functions = trace_of(result).amounts.sum(axis=0) / result.rounds, model.functions
+        rows = result.decisions["row"].to_numpy()[sampled_rounds(result, functions.bound.values.size)]
+        linear, quadratic, _, usage = model.split(load_all(functions.bound, self.table.cells[rows])[:, 0])
+        parts = usage.mean(axis=0) * steady[functions.limits.variables]
+        used = np.bincount(account_of_entries(functions.limits), parts, model.account_count).astype(float)
+        costs = linear @ steady + quadratic @ steady**2
+        return {"Always the policy's mean allocation": scored(self.problem, result, costs, used)}
+
+    def row_of(self, problem: Problem) -> RowFormat:
+        return Model(problem).row
+
+
+def _play(
+    engine: Engine, resolving: Engine | None, table: Table, order: Ints, progress: Progress
+) -> tuple[Floats, Trace]:
+    model, rounds = engine.model, len(order)
+    # By column, as a frame keeps them, so that the decisions need no second copy.
+    allocations = np.empty((rounds, model.variable_count), order="F")
+    recorder, costs = Recorder(rounds, model.account_count, model.variable_count), []
+    chunk = min(recorder.stride, max(1, _NUMBERS_PER_CHUNK // model.functions.bound.values.size))
+    for start in range(0, rounds, chunk):
+        part = slice(start, start + chunk)
+        played = np.empty(allocations[part].shape)
+        if resolving is not None:
+            resolving.replay(table.cells, order[part], played, table.times)
+        # The policy goes last, so that its allocations are the ones that stay.
+        engine.replay(table.cells, order[part], played, table.times, recorder.extremes)
+        allocations[part] = played
+        if recorder.mark(engine.state.current.ledger, engine.state.policy.prices, part.stop >= rounds):
+            optima = resolving.state.policy.optima[0].cost if resolving else 0.0
+            costs.append((engine.total_cost, (resolving or engine).total_cost, optima))
+        progress(min(part.stop, rounds), rounds)
+    own, resolved, least = np.transpose(costs)
+    amounts = np.add.reduceat(allocations, [0, *recorder.rounds[:-1]])
+    yardsticks = {_resolving_key(resolving): resolved, EACH_OPTIMUM: least} if resolving else {}
+    return allocations, recorder.trace(own, amounts, yardsticks)
+
+
+def _resolving_key(resolving: Engine) -> str:
+    return "resolve_this_round" if resolving.state.known_before else "resolve_last_round"
+
+
+def _check_convex(model: Model, table: Table) -> None:
+    for guard in model.guards:
+        cell, numbers = guard.cell, table.cells[:, guard.cell]
+        if len(rows := np.flatnonzero((numbers < guard.least) | (numbers > guard.most))):
+            where = f"{table.name}, data row {rows[0]} (counting from 0): "
+            raise model.not_convex(cell, table.cells[rows[0], cell], where)
+
+
+def _hindsight(engine: Engine, table: Table, order: Ints, notes: list[str]) -> Hindsight:
+    model, ledger = engine.model, engine.state.current.ledger
+    granted = np.where(column(ledger.rules, "per_round"), np.nan, column(ledger.accounts, "allowed"))
+    try:
+        if order_matters(model):
+            best = hindsight_in_order(model, table.cells, order, table.times)
+        else:
+            best = hindsight(model, table.cells, np.bincount(order, minlength=len(table.cells)), granted)
+    except ArithmeticError as error:
+        notes.append(f"Hindsight could not be worked out: {error}.")
+        return Hindsight(None, 0.0, [])
+    if best.cost is not None and best.gap > _GAP_WORTH_A_NOTE * abs(best.cost) > 0:
+        notes.append(f"Hindsight is the best plan found; the optimum may be up to {best.gap:.3g} lower.")
+    return best
+
+
+def _yardsticks(model: Model, resolving: Engine | None, notes: list[str]) -> dict[str, Yardstick]:
+    if resolving is None:
+        notes.append(
+            f"Re-solving, dynamic regret and path length are left out: {obstacle(model) or _TOO_SLOW}."
+        )
+        return {}
+    if impossible := resolving.state.policy.optima[0].impossible_rounds:
+        notes.append(
+            f"In {impossible:,} of the {resolving.rounds:,} rounds no allocation meets that round's limits "
+            "alone; re-solving then takes the one that breaks them least."
+        )
+    behind = {
+        name: account.shortfall
+        for name, account in resolving.statements().items()
+        if account.shortfall > 1e-8 * abs(account.allowance)  # Less is the solver's rounding.
+    }
+    return {_resolving_key(resolving): Yardstick(objective=resolving.total_cost, shortfall=behind)}

@@ -1,0 +1,231 @@
+"""A dispatch backtest: replay a table, and set the result beside the yardsticks."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from tightrope.backtesting.dispatch import calibration
+from tightrope.backtesting.dispatch.allowances import usable_allowances
+from tightrope.backtesting.dispatch.leaks import check_leaks
+from tightrope.backtesting.dispatch.projection import numeric_context
+from tightrope.backtesting.dispatch.replay import Feedback, lay_out_feedback, replay_batches
+from tightrope.backtesting.outcomes import Outcomes
+from tightrope.backtesting.prepared import Progress, Replay, unwatched
+from tightrope.backtesting.result import Result
+from tightrope.backtesting.rounds import round_order
+from tightrope.backtesting.rules import Rule, rules_for_jobs, sampled_rounds
+from tightrope.backtesting.trace import Recorder
+from tightrope.backtesting.yardsticks import assess
+from tightrope.backtesting.yardsticks.assessment import bytes_a_row
+from tightrope.dispatch.engine import Engine
+from tightrope.errors import InputError
+from tightrope.jit.binding import load_all
+from tightrope.jit.state import Floats, Ints, column
+from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
+from tightrope.problem.dispatch import can_decline
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.long import LongTable, read_in_batches
+from tightrope.tables.reader import Played, read_table
+
+_ROWS_PROBED = 2_000
+_BYTES_A_ROUND, _BYTES_TO_REORDER = 36, 12
+_BYTES_A_DECISION = 20
+"""What stays of a round while the yardsticks are worked out."""
+
+
+class DispatchReplay(Replay):
+    """A table with every action's outcome."""
+
+    def __init__(self, problem: Problem, source: Any) -> None:
+        engine = Engine(calibration.without_bounds(problem))
+        row, self.feedback = lay_out_feedback(engine)
+        self.problem, self.notes = problem, check_leaks(problem)
+        self.table = read_in_batches(source, row, problem) or read_table(source, row, problem)
+        self.notes += self.table.notes
+        if self.table.lengths:
+            engine = engine.with_lengths(self.table.lengths)
+            _, self.feedback = lay_out_feedback(engine)
+        self._check_is_no_log(engine)
+
+    def _check_is_no_log(self, engine: Engine) -> None:
+        """Its empty cells would count as 0, unless the problem says what they stand for."""
+        cells = self.table.gather(np.arange(min(self.table.height, _ROWS_PROBED)))
+        offered = load_all(engine.state.job.available, cells)[:, 0] != 0
+        known = (offered & ~np.isnan(load_all(self.feedback.objective, cells)[:, 0]))[offered.sum(axis=1) > 1]
+        outcomes = known.sum(axis=1)
+        if math.isnan(engine.state.default_reward) and outcomes.max(initial=0) == 1 and outcomes.sum() >= 20:
+            goal = "reward" if self.feedback.sign > 0 else "cost"
+            raise InputError(
+                f"{self.table.name} looks like a log: no row has the {goal} of more than one action. Name its "
+                f"action and probability columns in data.logged; or, if an empty cell is an outcome, set default_{goal}"
+            )
+
+    def engine(self, problem: Problem) -> Engine:
+        return Engine(problem).with_lengths(self.table.lengths) if self.table.lengths else Engine(problem)
+
+    def play(
+        self,
+        problem: Problem,
+        progress: Progress = unwatched,
+        *,
+        yardsticks: bool = True,
+        most_rows: int | None = None,
+    ) -> Result:
+        table, feedback, notes = self.table, self.feedback, list(self.notes)
+        self.require_room(problem, yardsticks or calibration.needs_bounds(problem), most_rows)
+        order = round_order(problem, table.height, most_rows)
+        if calibration.needs_bounds(problem):
+            problem, note = self._with_bounds(problem, order)
+            notes.append(note)
+        engine, recorder = (
+            self.engine(problem),
+            Recorder(len(order), len(accounts_of(problem)), len(problem.actions)),
+        )
+        tape = replay_batches(engine, feedback, table.batches(order), order, table.times, progress, recorder)
+        self.learned = engine
+        notes += _feedback_notes(engine, tape.rewards)
+        objective = _fill_defaults(engine, tape.rewards)
+        objective *= feedback.sign
+        counts = np.bincount(tape.options, minlength=len(problem.actions) + 1).tolist()
+        result = Result(
+            kind="dispatch",
+            policy=problem.policy.name,
+            seed=problem.seed,
+            rounds=len(order),
+            goal="reward" if feedback.sign > 0 else "cost",
+            objective=float(objective.sum()) + 0.0,
+            hindsight=None,
+            yardsticks={},
+            constraints=engine.statements(),
+            infeasible=[],
+            actions=dict(zip(problem.actions, counts, strict=False)),
+            declined=counts[-1],
+            notes=notes,
+            decisions=pl.DataFrame(),
+            _trace=recorder.trace_of_jobs(objective, tape.options, len(problem.actions)),
+        )
+        # In a long run these arrays are most of the memory, so the decisions' names come last.
+        options, probabilities = tape.options.astype(np.uint32), tape.probabilities
+        del tape, objective
+        if yardsticks:
+            result = self._assessed(result, engine, order)
+        return replace(result, decisions=decisions_of_jobs(problem, order, options, probabilities))
+
+    def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
+        problem, playing = self.problem, _BYTES_A_ROUND
+        if isinstance(self.table, LongTable):
+            rows = min(rows, self.table.most_sampled)
+            playing += _BYTES_TO_REORDER * bool(problem.data.shuffle or problem.data.rounds)
+        on_the_way = 8 * min(problem.data.delay, rounds) * (1 + len(problem.constraints))
+        outcomes = min(rows, rounds) * bytes_a_row(problem) if yardsticks else 0
+        return max(playing * rounds + on_the_way, _BYTES_A_DECISION * rounds + outcomes)
+
+    def simple_rules(self, result: Result) -> dict[str, Rule]:
+        problem, table = self.problem, self.table
+        width = len(problem.actions) * (1 + len(problem.constraints) + len(problem.action_context))
+        rows = result.decisions["row"].to_numpy()[sampled_rounds(result, width + table.width)]
+        engine = self.engine(calibration.without_bounds(problem))
+        return rules_for_jobs(
+            problem, result, _outcomes(engine, self.feedback, table.gather(rows), np.ones(len(rows)))
+        )
+
+    def row_of(self, problem: Problem) -> RowFormat:
+        return self.engine(calibration.without_bounds(problem)).row
+
+    def _played(self, engine: Engine, order: Ints) -> tuple[Played, Outcomes]:
+        played = self.table.played(order)
+        return played, _outcomes(engine, self.feedback, played.cells, played.plays)
+
+    def _with_bounds(self, problem: Problem, order: Ints) -> tuple[Problem, str]:
+        engine = self.engine(calibration.without_bounds(problem))
+        played, outcomes = self._played(engine, order)
+        allowances = _even_allowances(engine, played.cells, len(order))
+        return calibration.with_bounds(
+            problem, replace(outcomes, allowances=outcomes.plays @ allowances), allowances
+        )
+
+    def _assessed(self, result: Result, engine: Engine, order: Ints) -> Result:
+        played, outcomes = self._played(engine, order)
+        outcomes = replace(outcomes, allowances=column(engine.state.ledger.accounts, "allowed").copy())
+        stated = load_all(engine.state.job.allowance, played.cells)[:, 0]
+        usable = usable_allowances(engine.problem, outcomes, stated, played.times)
+        assessment, sign = assess(outcomes, usable.allowances, bool(played.notes)), self.feedback.sign
+        return replace(
+            result,
+            hindsight=None if assessment.hindsight is None else sign * assessment.hindsight + 0.0,
+            yardsticks={
+                name: replace(yardstick, objective=sign * yardstick.objective + 0.0)
+                for name, yardstick in assessment.yardsticks.items()
+            },
+            infeasible=assessment.infeasible,
+            notes=result.notes + played.notes + usable.notes + assessment.notes,
+        )
+
+
+def decisions_of_jobs(
+    problem: Problem, rows: Ints, options: NDArray[Any], probabilities: Floats
+) -> pl.DataFrame:
+    actions = pl.Series([*problem.actions, None], dtype=pl.String).gather(options)
+    return pl.DataFrame({"row": rows, "action": actions, "probability": probabilities})
+
+
+def _fill_defaults(engine: Engine, rewards: Floats) -> Floats:
+    """In place, since there may be one for every round."""
+    default = engine.state.default_reward
+    np.copyto(rewards, 0.0 if math.isnan(default) else default, where=np.isnan(rewards))
+    return rewards
+
+
+def _outcomes(engine: Engine, feedback: Feedback, cells: Floats, plays: Floats) -> Outcomes:
+    """What each action would have brought. The allowances are left at 0, as only a run adds them up."""
+    job, rules = engine.state.job, engine.state.ledger.rules
+    usage = load_all(job.charge, cells)
+    if job.late.any():
+        reported = load_all(feedback.late_usage, cells)
+        usage = np.where(job.late[:, None] & ~np.isnan(reported), reported, usage)
+    return Outcomes(
+        plays=plays,
+        rewards=_fill_defaults(engine, feedback.sign * load_all(feedback.objective, cells)[:, 0]),
+        usage=usage,
+        offered=load_all(job.available, cells)[:, 0] != 0,
+        decline_reward=job.decline_reward if can_decline(engine.problem) else None,
+        unoffered_reward=job.decline_reward,
+        account_of=job.account_of,
+        names=[account.name for account in accounts_of(engine.problem)],
+        allowances=np.zeros(len(rules)),
+        signs=column(rules, "sign"),
+        exact=column(rules, "exact"),
+        numbers=numeric_context(job, cells),
+        categories=cells[:, job.numbers : job.numbers + job.categories],
+        action_features=load_all(job.action_context, cells),
+    )
+
+
+def _even_allowances(engine: Engine, cells: Floats, rounds: int) -> Floats:
+    """(row, account): what each round earns, with a total for the run spread over the horizon."""
+    problem = engine.problem
+    per_round = column(engine.state.ledger.rules, "per_round")
+    return load_all(engine.state.job.allowance, cells)[:, 0] / np.where(
+        per_round, 1, problem.horizon or rounds
+    )
+
+
+def _feedback_notes(engine: Engine, rewards: Floats) -> list[str]:
+    problem, notes = engine.problem, []
+    goal = "reward" if problem.cost is None else "cost"
+    if missing := int(np.isnan(rewards).sum()):
+        counted = "0" if math.isnan(engine.state.default_reward) else f"default_{goal}"
+        notes.append(
+            f"{missing:,} decisions had an empty {goal} cell. Totals count an empty cell as {counted}."
+        )
+    if expired := int(engine.state.pending.counts[0].expired):
+        notes.append(
+            f"{expired:,} decisions expired before their feedback came "
+            f"(timeout = {problem.timeout:g} seconds, max_pending = {problem.max_pending:,})."
+        )
+    return notes

@@ -1,0 +1,138 @@
+"""The row being decided, as policies and the ledger see it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tightrope.jit.binding import Bound, bind, load
+from tightrope.jit.kernels import inlined
+from tightrope.jit.state import Flags, Floats, Ints
+from tightrope.numerics.symmetric import copy
+from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
+from tightrope.problem.dispatch import available_terms, context_columns, hold_terms, per_action, usage_terms
+from tightrope.rows.arguments import CONTEXT_ARRAY as CONTEXT_ARRAY
+from tightrope.rows.fields import RowFormat
+from tightrope.rows.text import TEXT_CELLS
+
+
+class Job(NamedTuple):
+    """With A actions, C constraints and K accounts."""
+
+    context: Floats
+    """The numbers, the categories' codes, the vectors, and one action's `action_context`. NaN is empty."""
+    numbers: int
+    categories: int
+    vectors: Ints
+    """Where each vector or hashed text starts in `context`, and lastly where `action_context` does."""
+    action_context: Bound
+    """(feature, A)"""
+    available: Bound
+    """(1, A)"""
+    allowance: Bound
+    """(1, K)"""
+    charge: Bound
+    """(C, A) what the ledger takes on deciding: the usage or, if that is late, the hold."""
+    expected: Floats
+    """(C, A) the late usage that the policy expects."""
+    account_of: Ints
+    """(C, A)"""
+    each: Flags
+    late: Flags
+    has_hold: Flags
+    decline_reward: float
+
+
+def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Job:
+    """Lay out a problem's job. `row` must be new, so that the context takes its first cells.
+
+    Texts come before vectors. A vector has no cells until `lengths` has its length.
+    """
+    if isinstance(problem.context, int):
+        row.add(CONTEXT_ARRAY, "array", "context", optional=True, width=problem.context)
+    for column in context_columns(problem, "number"):
+        row.add(column, "number", "context", optional=True)
+    numbers = row.width
+    for column in context_columns(problem, "category"):
+        row.add(column, "category", "context", optional=True)
+    categories = row.width - numbers
+    vectors = [row.width]
+    for column in context_columns(problem, "text"):
+        row.add(column, "text", "context", optional=True, width=TEXT_CELLS)
+        vectors.append(row.width)
+    for vector, column in enumerate(context_columns(problem, "vector")):
+        row.add(column, "vector", "context", optional=True, width=lengths[vector] if lengths else 0)
+        vectors.append(row.width)
+
+    actions, constraints = len(problem.actions), problem.constraints
+    features = [
+        (key := f"action_context.{name}", per_action(problem, key, value))
+        for name, value in problem.action_context.items()
+    ]
+    charges = [
+        (f"constraints.{name}.hold", hold_terms(problem, name))
+        if constraint.late
+        else (f"constraints.{name}.usage", usage_terms(problem, name))
+        for name, constraint in constraints.items()
+    ]
+    account_of = np.zeros((len(constraints), actions), np.int64)
+    position = {name: c for c, name in enumerate(constraints)}
+    for k, account in enumerate(accounts_of(problem)):
+        account_of[
+            position[account.constraint_name], slice(None) if account.item is None else account.item
+        ] = k
+        if isinstance(account.allowance, str):
+            row.add(
+                account.allowance, "number", f"constraints.{account.constraint_name}.{account.constraint.key}"
+            )
+    allowances = [account.allowance for account in accounts_of(problem)]
+    return Job(
+        context=np.zeros(vectors[-1] + len(features)),
+        numbers=numbers,
+        categories=categories,
+        vectors=np.array(vectors, np.int64),
+        action_context=bind(features, actions, row, optional=True),
+        available=bind([("available", available_terms(problem))], actions, row, kind="flag"),
+        allowance=bind([("constraints", allowances)], len(allowances), row),
+        charge=bind(charges, actions, row),
+        expected=np.zeros((len(constraints), actions)),
+        account_of=account_of,
+        each=np.array([constraint.each for constraint in constraints.values()], np.bool_),
+        late=np.array([constraint.late for constraint in constraints.values()], np.bool_),
+        has_hold=np.array([constraint.hold is not None for constraint in constraints.values()], np.bool_),
+        decline_reward=reward_sign(problem) * (problem.decline_value or 0.0),
+    )
+
+
+def reward_sign(problem: Problem) -> float:
+    """Policies always maximise, so a cost reaches them negated."""
+    return 1.0 if problem.cost is None else -1.0
+
+
+@inlined
+def read_job(job: Job, cells: Floats) -> None:
+    copy(job.context, cells[: job.vectors[-1]])
+    load(job.action_context, cells)
+    load(job.available, cells)
+    load(job.allowance, cells)
+    load(job.charge, cells)
+    for i in range(len(job.charge.sources)):
+        c, action = job.charge.sources[i, 0], job.charge.sources[i, 1]
+        if job.late[c] and job.charge.values[c, action] < 0.0:
+            # A negative hold would lend the account money that it may never get.
+            job.charge.values[c, action] = 0.0
+
+
+@inlined
+def focus(job: Job, action: int) -> None:
+    """Complete the context with one action's own features."""
+    start = job.vectors[-1]
+    for feature in range(len(job.action_context.values)):
+        job.context[start + feature] = job.action_context.values[feature, action]
+
+
+@inlined
+def expected_usage(job: Job, c: int, action: int) -> float:
+    usage: float = job.expected[c, action] if job.late[c] else job.charge.values[c, action]
+    return usage

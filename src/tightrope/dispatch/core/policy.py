@@ -1,0 +1,87 @@
+"""What the step asks of a policy.
+
+A policy is one file in `policies/`: a NamedTuple of state with a `prices` array (one per account), a
+`SETTINGS` table of checks, a `build(problem, settings, job, level_room)` function, and an
+implementation of each operation below that it needs. It may read the ledger, but never writes to it.
+
+A file may also have `check(problem)`, which refuses a problem of another kind with an `UnfitError`, and
+`from_table(problem, settings)`, which says how a backtest finds each setting that is not stated. What
+policies share is in `parts/`.
+"""
+
+from typing import Any, NamedTuple
+
+from tightrope.dispatch.core.job import Job
+from tightrope.dispatch.core.options import Options
+from tightrope.dispatch.core.traffic import Traffic
+from tightrope.jit.kernels import operation
+from tightrope.jit.state import Floats
+from tightrope.ledger.accounts import Ledger
+
+
+class Outcome(NamedTuple):
+    """A late usage, or the end of the wait for one."""
+
+    constraint: int
+    account: int
+    usage: float
+    """What was charged."""
+    expected: float
+    """What the policy expected when it decided."""
+    held: float
+    """NaN if the constraint has no hold."""
+    reported: bool
+    """False if the usage never came, so that it teaches nothing."""
+
+
+@operation
+def needs_room(policy: Any, job: Job) -> bool:
+    """Must the state be rebuilt with more room for levels before the next job?"""
+    return False
+
+
+@operation
+def reprice(policy: Any, ledger: Ledger) -> None:
+    """Bring `policy.prices` up to date."""
+
+
+@operation
+def score(policy: Any, job: Job, ledger: Ledger, options: Options) -> float:
+    """Fill `options.score` and `job.expected`, and return the difference below which scores tie, or MIX."""
+    raise NotImplementedError
+
+
+@operation
+def record(policy: Any, job: Job, ledger: Ledger, traffic: Traffic, action: int) -> None:
+    """The ledger has booked the round. `action` is the number of actions if the job was declined."""
+
+
+@operation
+def learn_reward(policy: Any, job: Job, context: Floats, action: int, reward: float) -> None:
+    """A decision has ended. `reward` is NaN if none came. Of `job`, only the layout is this decision's."""
+
+
+@operation
+def learn_usage(
+    policy: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: Outcome
+) -> None:
+    """A hold has been settled. `action` is negative if it has since been retired."""
+
+
+@operation
+def study(policy: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+    """Learn from a past decision, whose context is in `job`, without counting a round.
+
+    `outcomes` has the reward, then each constraint's late usage; NaN where one is not known. `weight` is
+    how many ordinary observations it is worth.
+    """
+
+
+@operation
+def refund(policy: Any, ledger: Ledger, account: int, net_usage: float) -> None:
+    """A decision was cancelled: the usage that the policy counted, less its allowance, did not happen."""
+
+
+@operation
+def forget_usage(policy: Any, fresh: Any, constraint: int, ordinary_size: float) -> None:
+    """A slip in a late usage has been taken back. `fresh` is a policy that has learned nothing. Not compiled."""

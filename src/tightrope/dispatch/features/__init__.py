@@ -1,0 +1,1 @@
+"""A job's context as numbers that a model can use."""

@@ -1,0 +1,1 @@
+"""Models of each action's reward and late usage."""

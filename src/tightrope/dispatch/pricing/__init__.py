@@ -1,0 +1,1 @@
+"""What `auto` adds to a learner's estimates: exploration, and the prices of the accounts."""

@@ -1,1 +1,0 @@
-"""What the policies other than `auto` are built from."""

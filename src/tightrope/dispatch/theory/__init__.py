@@ -1,0 +1,1 @@
+"""What the published linear algorithms share: their model, units and assumptions."""

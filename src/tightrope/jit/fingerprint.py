@@ -1,0 +1,144 @@
+"""Names an entry's machine code by everything that goes into it, and by little else.
+
+Numba compiles bytecode, and freezes the globals that the bytecode reads. So this follows the same trail,
+from the entry through each kernel and constant that it reaches. Paths, file times, comments and code that
+is not reached play no part. It reads what is loaded, so an upgrade under a running process cannot file old
+code under a new name.
+"""
+
+import re
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from enum import Enum
+from hashlib import sha256
+from opcode import opmap
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from tightrope.jit.numba_internals.compiler import toolchain
+
+# The toolchain's versions stand for all that is in these.
+_LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
+_LOAD_GLOBAL = opmap["LOAD_GLOBAL"]
+
+# Extensions of the compiler take effect with no kernel naming them, so their whole text counts.
+_EXTENSIONS = [
+    sha256(source).hexdigest()
+    for source in map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))
+    if re.search(rb"^(from|import) (numba|llvmlite)", source, re.MULTILINE)
+]
+
+
+def fingerprint(entry: Callable[..., Any], signature: tuple[Any, ...], classes: Iterable[type]) -> str:
+    """`classes` are those of the states, which decide what each operation runs."""
+    trail = _Trail()
+    for start in (entry, *classes):
+        trail.follow(start)
+    trail.follow_operations()
+    return sha256(repr([toolchain(), _EXTENSIONS, str(signature), trail.notes]).encode()).hexdigest()[:32]
+
+
+class _Trail:
+    def __init__(self) -> None:
+        self.notes: list[Any] = []
+        self._met: dict[Any, int] = {}
+        self._operations: list[Any] = []
+        self._classes: list[type] = []
+
+    def follow(self, value: Any) -> None:
+        if isinstance(value, FunctionType | type):
+            self._follow_definition(value)
+        elif isinstance(value, Enum):
+            self.follow((type(value), value.name, value.value))
+        elif isinstance(value, tuple | list):
+            self.follow(type(value))
+            self.notes.append(len(value))
+            for item in value:
+                self.follow(item)
+        elif isinstance(value, Mapping):
+            self.follow(list(value.items()))
+        elif isinstance(value, set | frozenset):
+            self.follow(sorted(value, key=repr))
+        elif isinstance(value, np.ndarray | np.generic):
+            self.notes.append((value.dtype, value.shape, sha256(value.tobytes()).digest()))
+        elif isinstance(value, ModuleType):
+            self.notes.append(value.__name__)
+        elif isinstance(value, str | bytes | int | float | None):
+            self.notes.append(value)
+        else:
+            self.notes.append(re.sub(r" at 0x\w+", "", repr(value)))
+            self.follow(getattr(value, "__wrapped__", None))
+
+    def follow_operations(self) -> None:
+        """Of an operation's implementations, only those for classes on the trail can be chosen."""
+        known = 0
+        while known < len(self._met):
+            known = len(self._met)
+            for operation in self._operations:
+                for state_class in self._classes:
+                    if state_class in operation.registry:
+                        self.follow((operation, state_class, operation.registry[state_class]))
+
+    def _follow_definition(self, definition: Any) -> None:
+        if definition in self._met:
+            self.notes.append([self._met[definition]])
+            return
+        self._met[definition] = len(self._met)
+        self.notes.append((definition.__module__, definition.__qualname__))
+        if _is_library(definition.__module__):
+            return
+        if isinstance(definition, type):
+            self._follow_class(definition)
+        elif hasattr(definition, "dispatch"):
+            self._operations.append(definition)
+            self.follow(definition.registry[object])
+        else:
+            cells = [cell.cell_contents for cell in definition.__closure__ or ()]
+            options = vars(definition).get("compiler_options")
+            self.follow((definition.__defaults__, definition.__kwdefaults__, options))
+            self._follow_code(definition.__code__, definition, cells)
+
+    def _follow_class(self, definition: Any) -> None:
+        if issubclass(definition, Enum):
+            self.follow({name: member.value for name, member in definition.__members__.items()})
+        elif hasattr(definition, "_fields"):
+            self._classes += [base for base in definition.__mro__ if hasattr(base, "_fields")]
+            self.follow((definition._fields, definition._field_defaults))
+
+    def _follow_code(self, code: CodeType, function: FunctionType, cells: list[Any]) -> None:
+        self.notes.append((code.co_code, code.co_exceptiontable, code.co_names, code.co_varnames))
+        self.notes.append((code.co_argcount, code.co_kwonlyargcount, code.co_flags))
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                self._follow_code(constant, function, cells)
+            else:
+                self.follow(None if constant is function.__doc__ else constant)
+        for value in (*cells, *map(function.__globals__.get, _global_names(code))):
+            self._follow_attributes(value, code.co_names, ())
+
+    def _follow_attributes(self, value: Any, names: tuple[str, ...], within: tuple[Any, ...]) -> None:
+        """A module or a class counts only for those of its members that the code names."""
+        self.follow(value)
+        if not isinstance(value, ModuleType | type) or value in within:
+            return
+        if not _is_library(value.__module__ if isinstance(value, type) else value.__name__):
+            for name in names:
+                if hasattr(value, name):
+                    self._follow_attributes(getattr(value, name), names, (*within, value))
+
+
+def _is_library(module: str | None) -> bool:
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _global_names(code: CodeType) -> Iterable[str]:
+    """`co_names` has the names of fields too. `dis` would tell them apart, but takes ten times as long."""
+    if len(code.co_names) > 128:  # past which an index takes more than one instruction
+        return code.co_names
+    instructions = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    return dict.fromkeys(
+        code.co_names[index >> 1] for opcode, index in instructions if opcode == _LOAD_GLOBAL
+    )

@@ -1,0 +1,1 @@
+"""Compiled linear algebra, roots and random numbers."""

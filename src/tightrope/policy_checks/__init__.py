@@ -1,0 +1,1 @@
+"""The checks that every policy must pass, built in or not."""

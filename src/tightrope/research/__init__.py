@@ -1,0 +1,1 @@
+"""What is for comparison, not for production: the other published policies, and simulated scenarios."""

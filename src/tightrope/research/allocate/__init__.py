@@ -1,0 +1,1 @@
+"""Allocate policies to compare with, one file each."""

@@ -1,0 +1,1 @@
+"""Dispatch policies to compare with, one file each."""

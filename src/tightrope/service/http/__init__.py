@@ -1,0 +1,1 @@
+"""The routes, who may call them, and the pages and metrics."""

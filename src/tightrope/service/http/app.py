@@ -1,0 +1,215 @@
+"""The HTTP application. Its cost for each request is the service's ceiling, so it has few layers."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from hashlib import blake2b
+from http import HTTPStatus
+from time import perf_counter
+from typing import Any, TypeAlias
+
+import msgspec
+from starlette.routing import Route, Router
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from tightrope.errors import InputError, NotPendingError, hint, shown
+from tightrope.service import messages
+from tightrope.service.http import dashboard, openapi
+from tightrope.service.http.access import Access, Headers, RefusalError, idempotency_key, read_json
+from tightrope.service.http.metrics import CONTENT_TYPE, Metrics
+from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service.journal.queue import Queue
+from tightrope.service.journal.replica import Request
+from tightrope.service.stores.store import UnavailableError
+
+_log = logging.getLogger("tightrope.service")
+_JSON = {b"content-type": b"application/json"}
+_REPLAYED = _JSON | {b"idempotent-replayed": b"true"}
+# Sorted, since a caller may serialise the same request anew for its retry.
+_canonical = msgspec.json.Encoder(order="sorted").encode
+_TOO_DEEP = "the body's lists or objects are nested too deeply"
+
+_Reply: TypeAlias = tuple[int, Headers, bytes]
+_Handler: TypeAlias = Callable[[Scope, Headers, Receive], Awaitable[_Reply]]
+
+
+def _failure(status: int, detail: str, headers: Headers | None = None, type: str = "about:blank") -> _Reply:
+    body = msgspec.json.encode(messages.Failure(type, HTTPStatus(status).phrase, status, detail))
+    return status, {b"content-type": b"application/problem+json", **(headers or {})}, body
+
+
+def _failure_of(error: Exception) -> _Reply:
+    match error:
+        case RefusalError():
+            return _failure(error.status, str(error), error.headers)
+        case NotPendingError():
+            return _failure(404, str(error), type=messages.NOT_PENDING)
+        case InputError():
+            return _failure(422, str(error))
+        case UnavailableError():
+            return _failure(
+                503, f"{error}; send it again with the same Idempotency-Key", {b"retry-after": b"1"}
+            )
+    _log.error("request failed", exc_info=error)
+    return _failure(500, "the request met a fault and changed nothing; the service's log has the cause")
+
+
+class _Endpoint:
+    """What every route shares: the checks of the caller and the method, errors as problem+json, and timing."""
+
+    def __init__(
+        self,
+        verb: str | None,
+        handler: _Handler,
+        check: Callable[[Headers], None],
+        count: Callable[[int, float], None],
+    ) -> None:
+        self._verbs = ("GET", "HEAD") if verb == "GET" else (verb,) if verb else ()
+        self._handler, self._check, self._count = handler, check, count
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, headers = perf_counter(), dict(scope["headers"])
+        try:
+            if self._verbs and scope["method"] not in self._verbs:
+                allowed = ", ".join(self._verbs)
+                raise RefusalError(405, f"this route takes {allowed}", {b"allow": allowed.encode()})
+            self._check(headers)
+            status, stated, body = await self._handler(scope, headers, receive)
+        except Exception as error:
+            status, stated, body = _failure_of(error)
+        length = b"content-length", b"%d" % len(body)
+        await send({"type": "http.response.start", "status": status, "headers": [*stated.items(), length]})
+        await send({"type": "http.response.body", "body": body})
+        self._count(status, perf_counter() - started)
+
+
+class _Service:
+    def __init__(self, names: list[str], queue: Queue, access: Access, metrics: Metrics) -> None:
+        self._names, self._queue, self._access, self._metrics = names, queue, access, metrics
+
+    async def act(
+        self, operation: Operation, decoder: Any, scope: Scope, headers: Headers, receive: Receive
+    ) -> _Reply:
+        name, *arguments = scope["path_params"].values()
+        if name not in self._names:
+            raise RefusalError(404, f"there is no policy {shown(name)}; {hint(name, self._names)}")
+        request, size = Request(name, operation.method, arguments), 0
+        if decoder is not None:
+            size = len(content := await read_json(headers, receive))
+            arguments.append(_decoded(decoder, content))
+        if operation.verb != "GET" and (key := idempotency_key(headers)):
+            request.key, request.fingerprint = key, _fingerprint(operation.method, arguments)
+        await self._queue.submit(request, size)
+        return operation.status, _REPLAYED if request.is_retry else _JSON, _answer(request)
+
+    async def accept_clock(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        _decoded(msgspec.json.Decoder(messages.Acceptance), await read_json(headers, receive))
+        answers = await self._ask_each("accept_clock")
+        return 200, _JSON, next(iter(answers.values()))
+
+    async def _ask_each(self, method: str) -> dict[str, bytes]:
+        """The answers of the policies that can give one. It is an error if none can."""
+        requests = [Request(name, method) for name in self._names]
+        await asyncio.gather(*map(self._queue.submit, requests))
+        answers = {each.policy: each.answer for each in requests if isinstance(each.answer, bytes)}
+        return answers or {requests[0].policy: _answer(requests[0])}
+
+    async def policies(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        statuses = await self._ask_each("status")
+        body: dict[str, Any] = {"policies": [msgspec.Raw(status) for status in statuses.values()]}
+        if unavailable := [name for name in self._names if name not in statuses]:
+            body["unavailable"] = unavailable
+        return 200, _JSON, msgspec.json.encode(body)
+
+    async def health(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        try:
+            await self._ask_each("ping")
+        except UnavailableError:
+            raise UnavailableError("no policy can be served") from None  # The cause may name one.
+        if not (condition := self._queue.condition()).is_writable:
+            raise UnavailableError("the store could not be written to")
+        warnings = condition.warnings()
+        return 200, _JSON, msgspec.json.encode(messages.Health("warning" if warnings else "ok", warnings))
+
+    async def metrics(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        statuses = None
+        with suppress(UnavailableError):
+            if not self._queue.condition().is_writable:
+                await self._ask_each("ping")  # Finds out whether it still is not.
+            statuses = [msgspec.json.decode(status) for status in (await self._ask_each("status")).values()]
+        content = self._metrics.render(statuses, len(self._queue), self._queue.condition())
+        return 200, {b"content-type": CONTENT_TYPE.encode()}, content
+
+    async def schema(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        names = self._names if self._access.knows(headers) else []
+        return 200, _JSON, msgspec.json.encode(openapi.document(names, self._access.has_token))
+
+    async def page(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        content, policy = dashboard.page()
+        stated = {b"content-type": b"text/html; charset=utf-8", b"content-security-policy": policy.encode()}
+        return 200, stated, content.encode()
+
+
+def _decoded(decoder: Any, content: bytes) -> Any:
+    try:
+        return decoder.decode(content or b"{}")
+    except msgspec.ValidationError as error:
+        complaint = str(error)
+        if "unknown field" in complaint and " - at `$" not in complaint:
+            fields = ", ".join(decoder.type.__struct_fields__) or "no field"
+            raise InputError(f"{complaint[:300]}; the body takes {fields}") from None
+        raise InputError(complaint[:300]) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InputError(f"the body is not JSON: {error}") from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+
+
+def _fingerprint(method: str, arguments: list[Any]) -> bytes:
+    try:
+        return blake2b(_canonical([method, arguments]), digest_size=16).digest()
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+
+
+async def _no_route(scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+    return _failure(404, "there is no such route; /openapi.json lists them")
+
+
+def _answer(request: Request) -> bytes:
+    if isinstance(request.answer, Exception):
+        raise request.answer
+    return request.answer
+
+
+def application(names: list[str], queue: Queue, access: Access, metrics: Metrics) -> ASGIApp:
+    service = _Service(names, queue, access, metrics)
+
+    def endpoint(verb: str | None, name: str, handler: _Handler, is_open: bool = False) -> _Endpoint:
+        return _Endpoint(
+            verb, handler, access.check_host if is_open else access.check, metrics.counter_for(name)
+        )
+
+    def policy_route(operation: Operation) -> Route:
+        handler = partial(service.act, operation, operation.body and msgspec.json.Decoder(operation.body))
+        return Route(PREFIX + operation.path, endpoint(operation.verb, operation.method, handler))
+
+    @asynccontextmanager
+    async def lifespan(app: object) -> AsyncIterator[None]:
+        yield
+        await queue.close()
+        _log.info("stopped")
+
+    routes = [
+        *map(policy_route, OPERATIONS),
+        Route("/v1/policies", endpoint("GET", "policies", service.policies)),
+        Route(ACCEPT_CLOCK, endpoint("POST", "accept_clock", service.accept_clock)),
+        Route("/metrics", endpoint("GET", "metrics", service.metrics)),
+        Route("/healthz", endpoint("GET", "health", service.health, is_open=True)),
+        Route("/openapi.json", endpoint("GET", "openapi", service.schema, is_open=True)),
+        Route("/", endpoint("GET", "dashboard", service.page, is_open=True)),
+    ]
+    unknown = endpoint(None, "unknown", _no_route, is_open=True)
+    return Router(routes, redirect_slashes=False, default=unknown, lifespan=lifespan)

@@ -1,0 +1,123 @@
+"""The OpenAPI document, from the table of routes and the types that check the bodies."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from typing import Any, get_args
+
+import msgspec
+
+from tightrope.service import messages
+from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+
+_FAILURES = {
+    401: "The token is missing or wrong",
+    403: "The Host or Origin is not allowed",
+    404: "There is no such policy, or the decision is not pending",
+    413: "The body is too large",
+    415: "The body is not sent as JSON",
+    422: "The request cannot be used, and changed nothing",
+    500: "The request met a fault in tightrope, and changed nothing",
+    503: "The store is away, or the queue is full; retry with the same Idempotency-Key",
+}
+_HEADERS = {
+    401: {"WWW-Authenticate": {"description": "The scheme to use", "schema": {"const": "Bearer"}}},
+    503: {"Retry-After": {"description": "Seconds to wait", "schema": {"type": "integer", "minimum": 0}}},
+}
+_REPLAYED = {
+    "Idempotent-Replayed": {
+        "description": "Present if this is the stored answer to an earlier request with the same key",
+        "schema": {"type": "string", "enum": ["true"]},
+    }
+}
+_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "A retry with the same key gets the first answer, and changes nothing.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": messages.LONGEST_KEY, "pattern": "^[ -~]+$"},
+}
+
+
+def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
+    """`names` are the policies, if the caller may know them."""
+    used = (kind for operation in OPERATIONS for kind in (operation.body, *_kinds(operation.answer)) if kind)
+    kinds = list(
+        dict.fromkeys([*used, messages.Acceptance, messages.Health, messages.Statuses, messages.Failure])
+    )
+    references, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    schema = dict(zip(kinds, references, strict=True))
+
+    def described(
+        id: str, summary: str, answer: Any, failures: Sequence[int], status: int = 200
+    ) -> dict[str, Any]:
+        content = (
+            {answer: {}} if isinstance(answer, str) else {"application/json": {"schema": either(answer)}}
+        )
+        problem = {"application/problem+json": {"schema": schema[messages.Failure]}}
+        responses = {
+            str(code): {"description": _FAILURES[code], "headers": _HEADERS.get(code, {}), "content": problem}
+            for code in sorted({*failures, 500})
+        }
+        return {
+            "operationId": id,
+            "summary": summary,
+            "security": [{"token": []}] if has_token and 401 in failures else [],
+            "responses": {str(status): {"description": summary, "content": content}, **responses},
+        }
+
+    def either(answer: Any) -> Any:
+        return {"anyOf": [schema[kind] for kind in get_args(answer)]} if get_args(answer) else schema[answer]
+
+    def body(kind: Any) -> dict[str, Any]:
+        return {"required": True, "content": {"application/json": {"schema": schema[kind]}}}
+
+    paths: dict[str, Any] = {}
+    for each in OPERATIONS:
+        failures = [code for code in _FAILURES if each.body or code not in (413, 415)]
+        entry = described(each.method, each.summary, each.answer, failures, each.status)
+        entry["parameters"] = _parameters(each, names)
+        if each.body:
+            entry["requestBody"] = body(each.body)
+        if each.verb != "GET":
+            entry["responses"][str(each.status)]["headers"] = _REPLAYED
+        paths.setdefault(PREFIX + each.path, {})[each.verb.lower()] = entry
+    for path, *description in (
+        (
+            "/v1/policies",
+            "policies",
+            "Every policy's rounds and accounts",
+            messages.Statuses,
+            (401, 403, 503),
+        ),
+        ("/healthz", "health", "Whether the store answers, and any warnings", messages.Health, (403, 503)),
+        ("/metrics", "metrics", "Prometheus metrics", "text/plain", (401, 403)),
+        ("/openapi.json", "openapi", "This document", "application/json", (403,)),
+        ("/", "dashboard", "The dashboard, which asks for the token", "text/html", (403,)),
+    ):
+        paths[path] = {"get": described(*description)}
+    failures = [code for code in _FAILURES if code != 404]
+    accept = described("accept_clock", "Accept a jump of the clock as true", messages.Done, failures)
+    paths[ACCEPT_CLOCK] = {"post": accept | {"requestBody": body(messages.Acceptance)}}
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "tightrope", "version": version("tightrope")},
+        "paths": paths,
+        "components": {
+            "schemas": schemas,
+            "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
+        },
+    }
+
+
+def _kinds(answer: Any) -> Sequence[Any]:
+    return get_args(answer) or (answer,)
+
+
+def _parameters(operation: Operation, names: Sequence[str]) -> list[dict[str, Any]]:
+    in_path: dict[str, dict[str, Any]] = {"name": {"enum": list(names)} if names else {}}
+    if "{id}" in operation.path:
+        in_path["id"] = {"minLength": 1}
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string", **bounds}}
+        for name, bounds in in_path.items()
+    ]
+    return parameters if operation.verb == "GET" else [*parameters, _KEY]

@@ -1,0 +1,1 @@
+"""The one writer: requests become journal entries, which every replica follows."""

@@ -1,0 +1,193 @@
+"""One policy in this process, kept level with its journal."""
+
+import logging
+import math
+from time import perf_counter
+
+from tightrope.errors import InputError
+from tightrope.loading import restored
+from tightrope.persistence.format import decode
+from tightrope.problem import Problem
+from tightrope.service.journal import entries
+from tightrope.service.journal.backoff import Backoff
+from tightrope.service.journal.clock import TOLERANCE
+from tightrope.service.journal.differences import log_changes
+from tightrope.service.journal.served import Served, serve
+from tightrope.service.stores.store import Line, Store, Stored
+
+_log = logging.getLogger("tightrope.service")
+
+SNAPSHOT_WORK = 1.0
+"""Seconds of work, which a restart would have to repeat, after which a snapshot is due."""
+_SNAPSHOT_SHARE = 0.1
+"""The most of the work that goes to snapshots, however large they are."""
+_SNAPSHOT_AGE = 3600.0
+"""A policy with little work must have its journal pruned too."""
+_PRUNE_ENTRIES, _PRUNE_SECONDS = 512, 1.0
+"""How often the journal is pruned. Small steps keep each transaction short."""
+
+
+class Follower:
+    """If a transaction that used it fails, `forget`: the policy may be ahead of the journal.
+
+    `tidy` and `snapshot` have transactions of their own, so that their failure costs no request.
+    """
+
+    served: Served
+
+    def __init__(self, name: str, store: Store, keep_seconds: float) -> None:
+        self.name, self._store, self._keep_seconds = name, store, keep_seconds
+        self.position = -1
+        """Of the last entry that the policy has taken; -1 while it is not loaded."""
+        self.work = 0.0
+        self.loading, self.tidying = Backoff(store.monotonic, 1.0, 30.0), Backoff(store.monotonic, 5.0, 600.0)
+        self.failed_snapshots = 0
+        self._last_line: tuple[float, bytes] | None = None
+        self._connection_number = store.connection_number
+        self._snapshot_position, self._snapshot_time, self._snapshot_work = -1, 0.0, 0.0
+        self._pruned_position, self._pruned_time = 0, -math.inf
+        self._spared_since, self._spared_until = math.inf, -math.inf
+        self._logged_problem: Problem | None = None
+        self._logged_position = -1
+
+    def forget(self) -> None:
+        self.position = -1
+        vars(self).pop("served", None)  # Its memory is needed to load it again.
+
+    def create(self, served: Served) -> None:
+        self.served, self.position, self._snapshot_position = served, 0, 0
+        self._snapshot_time = self._store.monotonic()
+        self._store.keep(self.name, Stored(0, served.declared, served.policy._encoded()))
+
+    def _check_history(self) -> None:
+        """Behind a new connection there may be a restored backup, or a standby that lacks the last entries."""
+        if self._connection_number != self._store.connection_number:
+            if self._last_line is None or self._store.line(self.name, self.position) != self._last_line:
+                self.forget()
+            self._connection_number = self._store.connection_number
+
+    def catch_up(self, snapshot_position: int) -> float:
+        """Restore what was recorded since this process last looked. Nothing is decided again.
+
+        Returns the time of the last entry that it found, or -inf.
+        """
+        self._check_history()
+        latest = -math.inf
+        if snapshot_position > self.position:
+            self._load()
+            latest = self._store.last_time(self.name)
+        if snapshot_position != self._snapshot_position:
+            self._note_snapshot(snapshot_position)
+        for position, latest, entry in self._store.entries_after(self.name, self.position):
+            started = perf_counter()
+            if position != self.position + 1:
+                raise InputError(f"entry {self.position + 1} of its journal is missing")
+            try:
+                self.served.apply(entries.decode(entry), latest)
+            except ValueError as error:
+                raise InputError(f"entry {position} of its journal cannot be restored: {error}") from None
+            self.position, self._last_line = position, (latest, entry)
+            self.work += perf_counter() - started
+            self._log_news()
+        if self._logged_problem is not None:
+            self.log_changes("the store")  # It may have been restored from a backup.
+        return latest
+
+    def _load(self) -> None:
+        self.forget()
+        position, declared, content = self._store.stored(self.name)
+        saved = decode(content)
+        del content
+        self.served = serve(self.name, restored(saved), declared)
+        self.position, self._snapshot_position, self._last_line = position, -1, None
+        self._log_news()
+
+    def _log_news(self) -> None:
+        """What a start or a reload merely repeats is not news."""
+        if self._logged_problem is not None and self.position > self._logged_position:
+            self.log_changes("another replica")
+
+    def log_changes(self, source: str) -> None:
+        problem = self.served.policy.problem
+        if self._logged_problem is not None and problem is not self._logged_problem:
+            log_changes(self.name, self._logged_problem, problem, source)
+        self._logged_problem, self._logged_position = problem, self.position
+
+    def take_lines(self, now: float) -> list[Line]:
+        """The entries that the policy has just made, as the journal's next lines."""
+        lines = []
+        for entry in self.served.made:
+            self.position += 1
+            lines.append(Line(self.name, self.position, now, content := entries.encode(entry)))
+            self._last_line = now, content
+        self.served.made.clear()
+        return lines
+
+    def seconds_ahead(self, now: float) -> float:
+        """How far a wrong time has left the ledger ahead of the clock; 0 if it has not."""
+        ahead = self.served.policy._latest_time - now if self.position >= 0 else 0.0
+        return ahead if ahead > TOLERANCE else 0.0
+
+    def spare_keys(self, time_before: float) -> None:
+        """The time has leapt from `time_before`. If that was a mistake, the keys since are still needed."""
+        self._spared_since = time_before - self._keep_seconds
+        self._spared_until = self._store.monotonic() + self._keep_seconds
+
+    @property
+    def has_unsaved_entries(self) -> bool:
+        return self.position > self._snapshot_position
+
+    def _is_snapshot_due(self) -> bool:
+        enough = max(SNAPSHOT_WORK, self._snapshot_work / _SNAPSHOT_SHARE)
+        is_old = self._store.monotonic() - self._snapshot_time > _SNAPSHOT_AGE
+        return self.has_unsaved_entries and (self.work > enough or is_old) and not self.tidying.is_waiting
+
+    def _is_pruning_due(self) -> bool:
+        is_old = self._store.monotonic() - self._pruned_time > _PRUNE_SECONDS
+        return is_old or self.position - self._pruned_position > _PRUNE_ENTRIES
+
+    @property
+    def is_untidy(self) -> bool:
+        return self._is_snapshot_due() or self._is_pruning_due()
+
+    def tidy(self, now: float) -> None:
+        """Take a snapshot, and drop old entries, when either is due."""
+        if self._is_snapshot_due():
+            self.snapshot()
+        if not self._is_pruning_due():
+            return
+        self._pruned_position, self._pruned_time = self.position, self._store.monotonic()
+        before = now - self._keep_seconds
+        if self._pruned_time < self._spared_until:
+            before = min(before, self._spared_since)
+        try:
+            with self._store.transaction():
+                self._store.prune(self.name, before, now + TOLERANCE, 4 * _PRUNE_ENTRIES)
+            self._store.give_back_room()
+        except Exception as error:
+            _log.warning("journal not pruned", extra={"fields": {"policy": self.name, "cause": repr(error)}})
+
+    def snapshot(self) -> None:
+        """It only shortens the next start, since the journal keeps all that no snapshot has."""
+        started = perf_counter()
+        try:
+            stored = Stored(self.position, self.served.declared, self.served.policy._encoded())
+            with self._store.transaction():
+                position, _ = self._store.lock(self.name)
+                self._check_history()
+                if position is None or position >= self.position:
+                    return
+                self._store.keep(self.name, stored)
+        except Exception as error:
+            self.failed_snapshots += 1
+            wait = self.tidying.fail(perf_counter() - started)
+            fields = {"policy": self.name, "cause": repr(error), "retry_seconds": wait}
+            _log.error("snapshot failed; nothing is lost", extra={"fields": fields})
+            return
+        self._note_snapshot(self.position)
+        self._snapshot_work = perf_counter() - started
+        _log.debug("snapshot", extra={"fields": {"policy": self.name, "bytes": len(stored.snapshot)}})
+
+    def _note_snapshot(self, position: int) -> None:
+        self._snapshot_position, self._snapshot_time, self.work = position, self._store.monotonic(), 0.0
+        self.tidying.succeed()

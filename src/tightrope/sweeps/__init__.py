@@ -1,0 +1,1 @@
+"""Policies x settings x seeds x horizons, on a scenario or a problem, in worlds that all policies share."""

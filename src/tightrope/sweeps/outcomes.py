@@ -1,0 +1,112 @@
+"""What is remembered of one run: small, plain, and the same wherever it ran."""
+
+from typing import Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from tightrope.backtesting.result import Result, trace_of
+from tightrope.backtesting.trace import EACH_OPTIMUM
+from tightrope.problem import AtMost, Exactly, Problem
+from tightrope.problem.derived import accounts_of
+
+Status = Literal["finished", "diverged", "failed", "unfit"]
+_CHECKPOINTS = 100
+
+
+class Account(msgspec.Struct):
+    account: str
+    allowance: float
+    used: float
+    shortfall: float
+    worst_shortfall: float
+    hard_violation: float | None
+    peak_backlog: float
+    breaches: int
+
+
+class Curve(msgspec.Struct):
+    """At each checkpoint: the total so far, and the largest shortfall in its own units and as a share."""
+
+    round: list[int] = []
+    objective: list[float] = []
+    shortfall: list[float] = []
+    shortfall_share: list[float] | None = None
+
+
+class Yardsticks(msgspec.Struct):
+    """What holds for a world, whatever the policy."""
+
+    totals: dict[str, float] = {}
+    optima: list[float] | None = None
+    """Allocate: the cost of each round's own optimum, summed up to each checkpoint."""
+    infeasible: list[str] = []
+
+
+class Outcome(msgspec.Struct):
+    status: Status
+    reason: str | None = None
+    curve: Curve = msgspec.field(default_factory=Curve)
+    accounts: list[Account] = []
+    log_error: float = 0.0
+    """On a log: half the width of the interval of the mean a round."""
+    yardsticks: Yardsticks | None = None
+
+
+def outcome_of(result: Result, problem: Problem) -> Outcome:
+    trace, measures = trace_of(result), result.measures
+    accounts = [
+        Account(
+            name,
+            account.allowance,
+            account.used,
+            account.shortfall,
+            account.worst_shortfall,
+            None if measures is None else measures.constraints[name].hard_violation,
+            account.peak_backlog,
+            account.breaches,
+        )
+        for name, account in result.constraints.items()
+    ]
+    finite = np.isfinite(np.column_stack([trace.objective, trace.balances, trace.prices])).all(axis=1)
+    if not finite.all():
+        return Outcome("diverged", f"its numbers were no longer finite by round {trace.rounds[~finite][0]:,}")
+    kept, shortfalls = _checkpoints(result), _shortfalls(result, problem)
+    allowances = np.abs([account.allowance for account in accounts])
+    curve = Curve(
+        trace.rounds[kept].tolist(),
+        [*trace.objective[kept[:-1]].tolist(), result.objective],
+        shortfalls[kept].max(axis=1, initial=0).tolist(),
+        (shortfalls[kept] / allowances).max(axis=1, initial=0).tolist() if allowances.all() else None,
+    )
+    error = 0.0 if result.log is None else result.log.objective.high - result.log.objective.estimate
+    return Outcome("finished", None, curve, accounts, float(error))
+
+
+def yardsticks_of(result: Result, optimum: float | None) -> Yardsticks:
+    totals = {"optimum": optimum, "hindsight": result.hindsight}
+    totals |= {name: yardstick.objective for name, yardstick in result.yardsticks.items()}
+    optima = trace_of(result).yardsticks.get(EACH_OPTIMUM)
+    return Yardsticks(
+        {name: float(total) for name, total in totals.items() if total is not None},
+        None if optima is None else optima[_checkpoints(result)].tolist(),
+        result.infeasible,
+    )
+
+
+def _checkpoints(result: Result) -> NDArray[np.int64]:
+    count = len(trace_of(result).rounds)
+    return np.arange(count - 1, -1, -max(1, count // _CHECKPOINTS))[::-1]
+
+
+def _shortfalls(result: Result, problem: Problem) -> NDArray[np.float64]:
+    """(checkpoint, account). What is due only when a period ends counts at the last checkpoint alone."""
+    shortfalls = np.zeros_like(balances := trace_of(result).balances)
+    for k, (terms, account) in enumerate(zip(accounts_of(problem), result.constraints.values(), strict=True)):
+        rule = terms.constraint
+        if account.worst_shortfall and (rule.per == "round" or isinstance(rule, AtMost)):
+            dip = np.abs(balances[:, k]) if isinstance(rule, Exactly) else -balances[:, k]
+            shortfalls[:, k] = np.clip(dip - rule.overdraft, 0.0, account.worst_shortfall)
+        shortfalls[-1, k] = account.shortfall
+    return shortfalls

@@ -1,0 +1,1 @@
+"""Tables as users have them, turned into the flat rows of numbers that kernels read."""

@@ -1,0 +1,105 @@
+"""Fill the cells of every row at once, as `RowFormat.read` fills those of one."""
+
+import numpy as np
+import polars as pl
+
+from tightrope.errors import shown
+from tightrope.jit.state import Floats
+from tightrope.problem.checks import LARGEST_NUMBER
+from tightrope.problem.data import Data
+from tightrope.rows.fields import Field, RowFormat, category_code
+from tightrope.tables.numbers import parse_numbers
+from tightrope.tables.sheet import Sheet, first, require_room_for
+from tightrope.tables.vectors import read_texts, read_vectors
+
+_TEXT = (pl.String, pl.Categorical, pl.Enum)
+_ROWS_IN_CACHE = 2048
+
+
+def written_numbers(sheet: Sheet, row: RowFormat) -> list[str]:
+    """The columns that hold their numbers as text."""
+    numeric = dict.fromkeys(field.column for field in row.fields if field.kind in ("number", "flag"))
+    return [column for column in numeric if sheet.columns[column].dtype in _TEXT]
+
+
+def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
+    # Any column but one of floats is converted whole before it goes into the cells.
+    converted = sum(
+        field.width == 1 and sheet.columns[field.column].dtype != pl.Float64 for field in row.fields
+    )
+    require_room_for(sheet.name, sheet.height, 8 * (row.width + converted), f"of {row.width:,} numbers each")
+    parsed = parse_numbers(sheet, written_numbers(sheet, row), data)
+    cells, single = np.empty((sheet.height, row.width)), {}
+    for field in row.fields:
+        values = sheet.columns[field.column]
+        if field.kind == "category":
+            single[field.start] = _categories(sheet, field, values)
+        elif field.kind in ("text", "vector"):
+            read = read_texts if field.kind == "text" else read_vectors
+            read(sheet, field, cells[:, field.start : field.start + field.width])
+        elif field.kind == "array":
+            cells[:, field.start : field.start + field.width] = _arrays(sheet, field, values)
+        else:
+            single[field.start] = _numbers(sheet, field, parsed.get(field.column, values))
+    # Writing down whole columns would fetch every row from memory once for each of them.
+    for start in range(0, sheet.height, _ROWS_IN_CACHE):
+        block = slice(start, start + _ROWS_IN_CACHE)
+        for place, numbers in single.items():
+            cells[block, place] = numbers[block]
+    return cells
+
+
+def _numbers(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
+    """`values` has `field.width` entries for each row."""
+    if not (values.dtype.is_numeric() or values.dtype == pl.Boolean):
+        if (at := first(values.is_not_null())) is not None:
+            raise sheet.error(at // field.width, field.column, f"{shown(values[at])} is not a number")
+        values = pl.Series(dtype=pl.Float64).extend_constant(None, len(values))
+    values = values.cast(pl.Float64)
+    if not field.optional and (at := first(values.is_null())) is not None:
+        raise sheet.error(
+            at // field.width, field.column, f"the cell is empty, but {field.key} needs a number"
+        )
+    unusable = values.abs() > LARGEST_NUMBER  # Polars ranks NaN above every number.
+    if field.optional and field.key.partition(".")[0] in ("context", "action_context"):
+        unusable &= values.is_not_nan()
+    if (at := first(unusable)) is not None:
+        complaint = f"{field.key} needs a finite number, at most {LARGEST_NUMBER:g} in size, not {values[at]}"
+        raise sheet.error(at // field.width, field.column, complaint)
+    return values.to_numpy()
+
+
+def _arrays(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
+    if values.dtype == pl.Array:
+        values = values.arr.to_list()
+    listed = values.dtype == pl.List
+    wrong = values.list.len() != field.width if listed else values.is_not_null()
+    if (at := first(wrong if field.optional else wrong | values.is_null())) is not None:
+        found = shown(values[at : at + 1].to_list()[0])
+        raise sheet.error(at, field.column, f"{field.key} needs a list of {field.width} numbers, not {found}")
+    if not listed:
+        return np.full((sheet.height, field.width), np.nan)
+    starts = np.flatnonzero(values.is_not_null().to_numpy()) * field.width
+    entries = values.drop_nulls().explode()
+    if values.has_nulls():
+        places = (starts[:, None] + np.arange(field.width)).ravel()
+        entries = entries.clear(sheet.height * field.width).scatter(places, entries[: len(places)])
+    return _numbers(sheet, field, entries).reshape(sheet.height, field.width)
+
+
+def _categories(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
+    if values.dtype.is_nested() or values.dtype == pl.Object:
+        raise sheet.error(0, field.column, f"a category needs one plain value in a cell, not {values.dtype}")
+    if values.dtype in _TEXT or values.dtype == pl.Null:
+        values = values.cast(pl.String)
+    distinct = values.drop_nulls().unique()
+    if distinct.is_empty():
+        codes = np.full(len(values), np.nan)
+    else:
+        known = pl.Series([category_code(value) for value in distinct.to_list()], dtype=pl.Float64)
+        codes = values.replace_strict(distinct, known, default=None, return_dtype=pl.Float64).to_numpy()
+    if not field.optional and np.isnan(codes).any():
+        raise sheet.error(
+            int(np.isnan(codes).argmax()), field.column, f"the cell is empty, but {field.key} needs it"
+        )
+    return codes

@@ -1,0 +1,135 @@
+"""Tables as users have them, turned into the flat rows of numbers that kernels read.
+
+A source (`delimited`, `workbooks`, `json_lines`, `frames`) finds the wanted columns and yields a `Sheet`;
+`cells`, `numbers` and `times` then read its columns, whatever they came from.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from tightrope.errors import InputError
+from tightrope.jit.state import Floats, Ints
+from tightrope.ledger.periods import local_zone
+from tightrope.problem import Problem
+from tightrope.problem.derived import accounts_of
+from tightrope.rows.fields import RowFormat
+from tightrope.tables.cells import read_cells
+from tightrope.tables.chronology import check_order
+from tightrope.tables.sheet import Sheet
+from tightrope.tables.sources import open_sheet
+from tightrope.tables.times import read_times
+from tightrope.tables.vectors import fit_vectors
+
+_FEWEST_SUMMED = 20
+"""In a shorter frame, a last row that is the sum of the rest is more likely to be chance."""
+
+
+class Batch(NamedTuple):
+    """The next rounds of a run: each plays `cells[rows[i]]`."""
+
+    cells: Floats
+    rows: Ints
+
+
+class Played(NamedTuple):
+    """The rows that stand for a run, and how many of its rounds each stands for."""
+
+    cells: Floats
+    plays: Floats
+    times: Floats | None
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    """What to call the table in a message."""
+    cells: Floats
+    """(rows, row.width), C-contiguous; NaN is an empty cell."""
+    times: Floats | None
+    """(rows,) seconds since 1970, if the problem has `data.time`."""
+    lengths: dict[str, int]
+    """The length of each vector. `cells` follows `row.with_lengths(lengths)`."""
+    sheet: Sheet
+    notes: list[str]
+
+    @property
+    def height(self) -> int:
+        return len(self.cells)
+
+    @property
+    def width(self) -> int:
+        return int(self.cells.shape[1])
+
+    def batches(self, order: Ints) -> Iterator[Batch]:
+        yield Batch(self.cells, order)
+
+    def gather(self, rows: Ints) -> Floats:
+        return self.cells[rows]
+
+    def played(self, order: Ints) -> Played:
+        plays = np.bincount(order, minlength=self.height).astype(float)
+        if plays.all():
+            return Played(self.cells, plays, self.times, [])
+        rows = np.flatnonzero(plays)
+        return Played(self.cells[rows], plays[rows], None if self.times is None else self.times[rows], [])
+
+    def values_of(self, column: str, rows: pl.Series) -> pl.Series:
+        """A column of the problem, as the table spells it."""
+        return self.sheet.columns[column].gather(rows)
+
+
+def read_table(source: object, row: RowFormat, problem: Problem) -> Table:
+    """Read a path, a Polars, pandas or Arrow frame, or a dict of columns."""
+    sheet = open_sheet(source, wanted_columns(row, problem), problem.data)
+    sheet, row = fit_vectors(sheet, row)
+    cells = read_cells(sheet, row, problem.data)
+    check_for_totals(sheet, cells, row, problem)
+    times, notes = times_of(sheet, problem)
+    return Table(sheet.name, cells, times, vector_lengths(row), sheet, [*sheet.notes, *notes])
+
+
+def wanted_columns(row: RowFormat, problem: Problem) -> dict[str, str]:
+    wanted: dict[str, str] = {}
+    for field in row.fields:
+        wanted.setdefault(field.column, field.key)
+    if problem.data.time is not None:
+        wanted.setdefault(problem.data.time, "data.time")
+    return wanted
+
+
+def vector_lengths(row: RowFormat) -> dict[str, int]:
+    return {field.column: field.width for field in row.fields if field.kind == "vector"}
+
+
+def times_of(sheet: Sheet, problem: Problem) -> tuple[Floats | None, list[str]]:
+    """Each row's time, and notes on their order."""
+    if problem.data.time is None:
+        return None, []
+    times = read_times(sheet, problem.data.time, problem.data, local_zone(accounts_of(problem)))
+    return times, check_order(sheet, times, problem)
+
+
+def check_for_totals(sheet: Sheet, cells: Floats, row: RowFormat, problem: Problem) -> None:
+    numbers = (cells[:, field.start] for field in row.fields if field.kind == "number")
+    if problem.data.totals is None and ends_in_sums(sheet, numbers):
+        raise InputError(
+            f"{sheet.name}, {sheet.place(sheet.height - 1)}: this row is the sum of those above it; "
+            "set data.totals to true to leave it out, or to false to replay it"
+        )
+
+
+def ends_in_sums(sheet: Sheet, columns: Iterable[Floats]) -> bool:
+    """Does the last row look like totals that have no label?"""
+    if not sheet.laid_out and sheet.height < _FEWEST_SUMMED:
+        return False
+    for values in columns:
+        above, last = np.nan_to_num(values[:-1]), values[-1]
+        stands_out = np.count_nonzero(above) >= 3 and abs(last) > np.abs(above).max()
+        if stands_out and np.isclose(above.sum(), last, rtol=1e-3, atol=0):
+            return True
+    return False

@@ -1,0 +1,107 @@
+"""Columns that fill a run of cells: text, and vectors."""
+
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from tightrope.errors import InputError, shown
+from tightrope.jit.state import Floats
+from tightrope.problem.checks import LARGEST_NUMBER
+from tightrope.rows import text
+from tightrope.rows.fields import Field, RowFormat, read_vector, vector_length
+from tightrope.tables.sheet import Sheet, first
+
+MOST_CELLS = 500_000_000
+_ROWS_AT_ONCE = 2048
+_WRITTEN = (pl.String, pl.Categorical, pl.Enum)
+_decode_list = msgspec.json.Decoder(list[float] | None).decode
+
+
+def fit_vectors(sheet: Sheet, row: RowFormat) -> tuple[Sheet, RowFormat]:
+    """The sheet with its vectors as lists, and the row with the length of each that had none."""
+    lengths = {}
+    for field in (field for field in row.fields if field.kind == "vector"):
+        lists = _as_lists(sheet, field.column)
+        sheet = replace(sheet, columns={**sheet.columns, field.column: lists})
+        if not field.width and (at := first(lists.list.len() > 0)) is not None:
+            try:
+                lengths[field.column] = vector_length(lists[at].to_list(), field.column)
+            except InputError as error:
+                raise InputError(f"{sheet.name}, {sheet.place(at)}: {error}") from None
+    row = row.with_lengths(lengths)
+    if (
+        sheet.height * sum(field.width for field in row.fields if field.kind in ("text", "vector"))
+        > MOST_CELLS
+    ):
+        raise InputError(
+            f"{sheet.name}: the text and vectors of {sheet.height:,} rows need more than the "
+            f"{MOST_CELLS:,} numbers supported; use fewer rows"
+        )
+    return sheet, row
+
+
+def _as_lists(sheet: Sheet, column: str) -> pl.Series:
+    values = sheet.columns[column]
+    if values.dtype in _WRITTEN:
+        lists = []
+        for at, written in enumerate(values.cast(pl.String).str.strip_chars()):
+            try:
+                numbers = _decode_list(written or "null")
+            except msgspec.DecodeError:
+                complaint = f"a vector is written as a JSON list, like [0.1, -0.2], not {shown(written)}"
+                raise sheet.error(at, column, complaint) from None
+            lists.append(pl.Series(numbers or [], dtype=pl.Float64))
+        return pl.Series(lists, dtype=pl.List(pl.Float64))
+    if values.dtype == pl.Array:
+        values = values.arr.to_list()
+    if isinstance(values.dtype, pl.List):
+        inner = values.dtype.inner
+        if inner.is_numeric() or inner in (pl.Boolean, pl.Null):
+            return values if inner.is_float() else values.cast(pl.List(pl.Float64))
+    _require_empty(sheet, column, values, "a list of numbers")
+    return pl.Series(dtype=pl.List(pl.Float64)).extend_constant(None, sheet.height)
+
+
+def _require_empty(sheet: Sheet, column: str, values: pl.Series, needed: str) -> None:
+    if (at := first(values.is_not_nan() if values.dtype.is_float() else values.is_not_null())) is not None:
+        raise sheet.error(
+            at, column, f"context needs {needed}, not {shown(values[at : at + 1].to_list()[0])}"
+        )
+
+
+def read_vectors(sheet: Sheet, field: Field, cells: Floats) -> None:
+    lists = sheet.columns[field.column]
+    lengths = lists.list.len().fill_null(0).to_numpy()
+    cells[:] = np.nan
+    for start in range(0, sheet.height, _ROWS_AT_ONCE):
+        sizes = lengths[start : start + _ROWS_AT_ONCE]
+        doubtful, rows = sizes > 0, np.flatnonzero((sizes == field.width) & (sizes > 0))
+        if len(rows):
+            block = lists.gather(start + rows).explode().cast(pl.Float64).to_numpy().reshape(len(rows), -1)
+            cells[start + rows] = block
+            doubtful[rows] = ~(np.abs(block).max(axis=1) <= LARGEST_NUMBER)
+        for at in (start + np.flatnonzero(doubtful)).tolist():
+            try:
+                read_vector(lists[at].to_list(), field.column, cells[at])
+            except InputError as error:
+                raise InputError(f"{sheet.name}, {sheet.place(at)}: {error}") from None
+
+
+def read_texts(sheet: Sheet, field: Field, cells: Floats) -> None:
+    values = sheet.columns[field.column]
+    if values.dtype not in _WRITTEN:
+        _require_empty(sheet, field.column, values, "text")
+        cells[:] = np.nan
+        return
+    word = pl.col("word")
+    for start in range(0, sheet.height, _ROWS_AT_ONCE):
+        texts = values.slice(start, _ROWS_AT_ONCE).cast(pl.String).str.slice(0, text.MOST_CHARACTERS)
+        words = texts.str.extract_all(text.WORD).to_frame("word").with_row_index("row")
+        words = words.filter(word.list.len() > 0).explode("word")
+        distinct = words["word"].unique()
+        codes = pl.Series([text.word_code(entry) for entry in distinct.to_list()], dtype=pl.Int64)
+        pairs = words.join(pl.DataFrame({"word": distinct, "code": codes}), on="word")
+        rows, found = pairs.select(pl.col("row").cast(pl.Int64), "code").unique().to_numpy().T
+        text.hash_texts(rows, found, cells[start : start + _ROWS_AT_ONCE])
