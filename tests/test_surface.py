@@ -7,9 +7,7 @@ new lines and removes none.
 import dataclasses
 import inspect
 from pathlib import Path
-from unittest import mock
 
-import pytest
 import typer
 
 import tightrope as tr
@@ -22,7 +20,6 @@ from tightrope.cli.app import app
 from tightrope.dispatch import building as dispatch_policies
 from tightrope.dispatch.policies import custom as dispatch_own
 from tightrope.problem import allocate, data, dispatch, domains, statement
-from tightrope.problem.settings import PolicyChoice
 from tightrope.research.scenarios import catalogue as scenarios
 from tightrope.service.http import openapi
 from tightrope.sweeps.comparison import Comparison
@@ -101,14 +98,8 @@ def command_line():
 
 
 def allocate_settings(name):
-    """A policy checks its settings as it is built."""
     model = Model(tr.Problem("allocate", variables={"x": (0, 1)}, policy=name))
-    with (
-        mock.patch.object(PolicyChoice, "checked", side_effect=LookupError) as checked,
-        pytest.raises(LookupError),
-    ):
-        allocate_policies._module(model).build(model)
-    return checked.call_args.args[0]
+    return allocate_policies.POLICIES.find(name).setting_checks(model)
 
 
 def keys():
@@ -118,10 +109,10 @@ def keys():
     yield from (f"key constraints.*.{field.name}" for field in dataclasses.fields(tr.AtMost)[1:])
     yield from (f"key cost.{field.name}" for field in dataclasses.fields(tr.Cost))
     yield from (f"key variables ({domain}).{key}" for domain, own in domains._KEYS.items() for key in own)
-    for name in dispatch_policies.names():
-        settings = ["name", "explore", *dispatch_policies.find(name).SETTINGS]
+    for name in dispatch_policies.POLICIES.names():
+        settings = ["name", "explore", *dispatch_policies.POLICIES.find(name).settings]
         yield from (f"key policy (dispatch {name}).{setting}" for setting in settings)
-    for name in allocate_policies.policy_names():
+    for name in allocate_policies.POLICIES.names():
         yield from (
             f"key policy (allocate {name}).{setting}" for setting in ["name", *allocate_settings(name)]
         )

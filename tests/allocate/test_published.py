@@ -16,7 +16,7 @@ import tightrope as tr
 from tests.allocate import published_twins as twins
 from tests.allocate.cases import LIMITS, play_round, random_case
 from tests.allocate.convex_cases import COUNT, DOMAINS, ConvexRound, inside, least
-from tightrope.allocate.building import policy_names
+from tightrope.allocate.building import POLICIES
 from tightrope.allocate.solvers import bounds
 from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.run import AllocateReplay
@@ -24,7 +24,7 @@ from tightrope.errors import UnfitError
 from tightrope.research.allocate.parts import sphere
 from tightrope.research.scenarios import ridge_log
 
-PUBLISHED = sorted(set(policy_names()) - {"auto", "vqb"})
+PUBLISHED = sorted(set(POLICIES.names()) - {"auto", "vqb"})
 FOR_FIXED_LIMITS = ("yu-neely", "qiu-wei")
 
 

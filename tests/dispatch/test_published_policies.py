@@ -16,7 +16,7 @@ from tightrope.errors import UnfitError
 from tightrope.research.scenarios import dosing, one_budget
 
 ROUNDS = 200
-OTHERS = sorted(set(policies.names()) - {"auto", "pessimistic-optimistic"})
+OTHERS = sorted(set(policies.POLICIES.names()) - {"auto", "pessimistic-optimistic"})
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,5 @@
 """Every built-in policy passes the public checks, and each check can fail."""
 
-from types import SimpleNamespace
 from typing import NamedTuple
 
 import numba
@@ -9,11 +8,10 @@ import pytest
 
 import tightrope as tr
 from tests.sweeps import cases
-from tightrope.allocate import building as allocate_policies
 from tightrope.allocate.step.policy import choose, update
-from tightrope.dispatch import building as dispatch_policies
 from tightrope.dispatch.core.options import ALLOWED
 from tightrope.dispatch.core.policy import score
+from tightrope.runtime.registry import PolicySpec, Registry
 from tightrope.sweeps.candidates import built_in
 
 
@@ -139,12 +137,8 @@ def _update(state, current):
 )
 def test_a_built_in_policy_that_cheated_would_fail(kind, crime, check, monkeypatch):
     accounts = {"dispatch": 1, "allocate": 3}[kind]
-    module = SimpleNamespace(SETTINGS={}, build=lambda *_: Rogue(np.zeros(accounts), crime))
-    for package in (allocate_policies, dispatch_policies):
-        real = package.import_module
-        monkeypatch.setattr(
-            package, "import_module", lambda name, real=real: real(name) if "auto" in name else module
-        )
+    rogue, find = PolicySpec(build=lambda *_: Rogue(np.zeros(accounts), crime)), Registry.find
+    monkeypatch.setattr(Registry, "find", lambda self, name: find(self, name) if name == "auto" else rogue)
     limits = {"spend": tr.AtMost(0.25, usage={"large": 1}, hard=True)}
     given = ("random", cases.problem(constraints=limits), cases.table(40))
     with pytest.raises(AssertionError, match=f"- {check}, on"):

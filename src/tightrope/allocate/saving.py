@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from tightrope.allocate.building import new_policy
+from tightrope.allocate.planning.planner import Planner
 from tightrope.allocate.step.engine import AllocateState, Engine, OpenDecision
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
@@ -15,9 +16,8 @@ from tightrope.ledger.calendar import EARLIEST, LATEST
 from tightrope.persistence.format import Snapshot
 from tightrope.persistence.parts import require, stored
 from tightrope.problem import Problem
+from tightrope.problem.policy_index import storable_policies
 from tightrope.runtime import saving
-
-_SAVED_POLICIES = ("auto", "vqb")
 
 
 class _Details(msgspec.Struct):
@@ -32,10 +32,10 @@ class _Stored(NamedTuple):
 
 
 def _check_can_be_saved(problem: Problem) -> None:
-    if problem.policy.name not in _SAVED_POLICIES:
+    if problem.policy.name not in (storable := storable_policies("allocate")):
         raise InputError(
             f"policy {problem.policy.name!r} is for comparison, and has no stored format: "
-            f"only {' and '.join(_SAVED_POLICIES)} can be saved and served"
+            f"only {' and '.join(storable)} can be saved and served"
         )
 
 
@@ -55,7 +55,7 @@ def restore(saved: Snapshot) -> Engine:
         require(EARLIEST <= time < LATEST or (decision.time is None and not engine.on_calendar), "time")
         require(model.problem.known == "after", "open decision")
         engine.open(decision)
-    if (cycle := getattr(engine.state.policy, "season", None)) is not None:
-        require(cycle.cycle[0].since <= engine.rounds, "season")
+    if isinstance(policy := engine.state.policy, Planner):
+        require(policy.season.cycle[0].since <= engine.rounds, "season")
     engine.recall_row(row)
     return engine

@@ -12,10 +12,9 @@ from tightrope.persistence.format import Snapshot
 from tightrope.persistence.parts import require
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import context_columns
+from tightrope.problem.policy_index import storable_policies
 from tightrope.rows.fields import LONGEST_VECTOR
 from tightrope.runtime import saving
-
-SAVED_POLICIES = ("auto", "pessimistic-optimistic")
 
 
 class _Details(msgspec.Struct):
@@ -24,10 +23,10 @@ class _Details(msgspec.Struct):
 
 
 def check_can_be_saved(problem: Problem) -> None:
-    if problem.policy.name not in SAVED_POLICIES:
+    if problem.policy.name not in (storable := storable_policies("dispatch")):
         raise InputError(
             f"policy {problem.policy.name!r} is for comparisons, and has no stored format: "
-            f"only {' and '.join(map(repr, SAVED_POLICIES))} can be saved or served"
+            f"only {' and '.join(map(repr, storable))} can be saved or served"
         )
 
 

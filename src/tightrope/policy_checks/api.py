@@ -12,7 +12,8 @@ from tightrope.errors import InputError, UnfitError
 from tightrope.policy_checks.echo import echo_of
 from tightrope.policy_checks.trials import trials
 from tightrope.problem import Problem
-from tightrope.sweeps.candidates import built_in, chosen_policy
+from tightrope.problem.policy_index import kinds_of
+from tightrope.sweeps.candidates import chosen_policy
 from tightrope.sweeps.cells import failure
 from tightrope.sweeps.outcomes import outcome_of
 from tightrope.sweeps.problems import World, digest_of, subject_of
@@ -40,11 +41,7 @@ def check_policy(
         As for `compare`, to check it on the first 200 rounds of that. By default, on a few small problems.
     """
     choice = chosen_policy(policy)[0]
-    kinds = (
-        [choice.own.kind]
-        if choice.own
-        else [k for k in ("dispatch", "allocate") if choice.name in built_in(k)]
-    )
+    kinds = [choice.own.kind] if choice.own else kinds_of(choice.name)
     worlds = (
         [trial for kind in kinds for trial in trials(kind)] if problem is None else [_given(problem, data)]
     )

@@ -3,24 +3,14 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from tightrope.errors import InputError
 from tightrope.problem import checks, values
 from tightrope.problem.custom import OwnPolicy, checked_class
 
-_FOR_ALLOCATE = (
-    "vqb mosp taosp cao-liu bansap yu-neely qiu-wei drift-plus-penalty recoo sinha-vaze coldq "
-    "gradient-descent resolve"
-)
-_FOR_DISPATCH = (
-    "pessimistic-optimistic ucb-bwk primal-dual-bwk lin-cbwk budget-ucb safe-lucb oplb dual-descent pid "
-    "greedy-pacing linucb random"
-)
-KIND_OF_POLICY = dict.fromkeys(_FOR_DISPATCH.split(), "dispatch") | dict.fromkeys(
-    _FOR_ALLOCATE.split(), "allocate"
-)
-"""The policies that serve one kind of problem only."""
+Checks: TypeAlias = dict[str, Callable[[str, Any], Any]]
+"""By setting: takes its key and what was stated, and returns the value or raises an `InputError`."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +23,11 @@ class PolicyChoice:
     def to_keys(self) -> dict[str, Any]:
         return {"name": self.own or self.name, **self.settings}
 
-    def checked(self, known: Mapping[str, Callable[[str, Any], Any]]) -> dict[str, Any]:
+    def unchecked(self) -> Checks:
+        """Checks that pass whatever is stated, for a user's class, which checks its own settings."""
+        return dict.fromkeys(self.settings, lambda key, value: value)
+
+    def checked(self, known: Checks) -> dict[str, Any]:
         """The settings, each passed through its check in `known`."""
         try:
             stated = checks.table("policy", self.settings, known)

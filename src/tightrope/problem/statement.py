@@ -18,7 +18,8 @@ from tightrope.problem.constraints import AccountTerms, Constraint, expand_accou
 from tightrope.problem.data import Data, parse_data
 from tightrope.problem.decoding import decoded
 from tightrope.problem.domains import Variables, variable_names
-from tightrope.problem.settings import KIND_OF_POLICY, PolicyChoice, parse_policy
+from tightrope.problem.policy_index import kinds_of
+from tightrope.problem.settings import PolicyChoice, parse_policy
 from tightrope.problem.values import PerItem
 
 LARGEST_FILE = 16 * 2**20
@@ -123,9 +124,9 @@ class Problem:
         checks.table("", keys, [*parsers, *(key for key in keys if key not in given and hasattr(self, key))])
         stated = {key: parsers[key](key, value) for key, value in given.items()}
         vars(self).update(stated, kind=kind, _stated={"kind": kind, **stated})
-        if (served := KIND_OF_POLICY.get(self.policy.name, kind)) != kind:
+        if (served := kinds_of(self.policy.name)) and kind not in served:
             raise UnfitError(
-                f'policy.name {self.policy.name!r} is for kind = "{served}", but this problem is "{kind}"'
+                f'policy.name {self.policy.name!r} is for kind = "{served[0]}", but this problem is "{kind}"'
             )
         for name, constraint in self.constraints.items():
             if constraint.per == "run" and self.horizon is None:

@@ -1,25 +1,67 @@
-"""The policies of both shapes, found by name. Each is one module, imported when it is first asked for."""
+"""The contract that the policies of both shapes keep, and the registry that finds one by its name.
 
-import pkgutil
+A policy's module ends with `POLICY = DispatchSpec(...)` or `POLICY = AllocateSpec(...)`. It is imported
+when it is first asked for. `problem/policy_index.py` says in which folders it may be.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from importlib import import_module
-from types import ModuleType
+from typing import Any, Generic, Protocol, TypeVar
 
+from tightrope.jit.state import Floats
 from tightrope.problem import checks
+from tightrope.problem.policy_index import policies_of
+from tightrope.problem.settings import Checks, PolicyChoice
+
+_Problem = TypeVar("_Problem")
+_Build = TypeVar("_Build")
+_Calibrate = TypeVar("_Calibrate")
+_Spec = TypeVar("_Spec")
 
 
-def _homes(kind: str) -> dict[str, str]:
-    packages = (f"tightrope.{kind}.policies", f"tightrope.research.{kind}")
-    return {
-        module.name.replace("_", "-"): f"{package}.{module.name}"
-        for package in packages
-        for module in pkgutil.iter_modules(import_module(package).__path__)
-        if not module.ispkg and module.name != "custom"
-    }
+class PolicyState(Protocol):
+    """A NamedTuple whose class implements its shape's operations. An engine reads nothing else of it."""
+
+    @property
+    def prices(self) -> Floats:
+        """One for each account."""
 
 
-def names(kind: str) -> list[str]:
-    return sorted(_homes(kind))
+def _fits_any(problem: Any) -> None:
+    """A policy that assumes nothing refuses nothing."""
 
 
-def find(kind: str, name: str) -> ModuleType:
-    return import_module(_homes(kind)[checks.choice("policy.name", name, names(kind))])
+@dataclass(frozen=True)
+class PolicySpec(Generic[_Problem, _Build, _Calibrate]):
+    """All that an engine knows of a policy. Each shape says what form its problem and functions take."""
+
+    build: _Build
+    """Makes the `PolicyState`, from the problem and the checked settings."""
+    settings: Checks | Callable[[_Problem], Checks] = field(default_factory=dict)
+    """The check of each setting; or a function that gives them, if they depend on the problem."""
+    check_fit: Callable[[_Problem], None] = _fits_any
+    """Raises an `UnfitError` for a problem that the algorithm does not cover."""
+    calibrate: _Calibrate | None = None
+    """How a backtest works out, from its table, the settings that the algorithm must be told in advance."""
+
+    def setting_checks(self, problem: _Problem) -> Checks:
+        return self.settings(problem) if callable(self.settings) else self.settings
+
+
+@dataclass(frozen=True)
+class Registry(Generic[_Spec]):
+    kind: str
+    custom: _Spec
+    """Runs a user's class."""
+
+    def names(self) -> list[str]:
+        return list(policies_of(self.kind))
+
+    def find(self, name: str) -> _Spec:
+        listing = policies_of(self.kind)[checks.choice("policy.name", name, self.names())]
+        spec: _Spec = import_module(listing.module).POLICY
+        return spec
+
+    def chosen(self, choice: PolicyChoice) -> _Spec:
+        return self.custom if choice.own else self.find(choice.name)

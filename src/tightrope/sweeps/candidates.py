@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any, NamedTuple
 
-from tightrope.allocate import building as allocate_policies
+from tightrope.allocate.building import new_policy
 from tightrope.allocate.step.model import Model
-from tightrope.dispatch import building as dispatch_policies
 from tightrope.errors import InputError, UnfitError, hint, shown
 from tightrope.problem import Problem, checks
 from tightrope.problem.custom import policy_file
+from tightrope.problem.policy_index import policies_of
 from tightrope.problem.settings import PolicyChoice, parse_policy
 from tightrope.research.allocate.parts.settings import NeedsTableError
 from tightrope.sweeps.cache import digest_beside
@@ -38,8 +38,7 @@ DEFAULT = Entrant("auto", {"name": "auto"}, "auto {}")
 
 def built_in(kind: str) -> list[str]:
     """`auto` first, so that the others are set against it."""
-    names = dispatch_policies.names() if kind == "dispatch" else allocate_policies.policy_names()
-    return sorted(names, key=lambda name: (name != "auto", name))
+    return sorted(policies_of(kind), key=lambda name: (name != "auto", name))
 
 
 def chosen_policy(stated: object) -> tuple[PolicyChoice, str]:
@@ -82,7 +81,7 @@ def misfit(world: World, entrant: Entrant) -> str | None:
     try:
         problem = world.problem.replace(policy=entrant.keys)
         if problem.kind == "allocate":
-            allocate_policies.new_policy(Model(problem))
+            new_policy(Model(problem))
         else:
             world.replay.row_of(problem)
     except NeedsTableError:

@@ -1,6 +1,5 @@
 """`auto`: the default, which needs no tuning and no units. It is measured; no theorem covers it."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,18 +10,20 @@ from tightrope.allocate.planning.gradient import new_gradient_rule
 from tightrope.allocate.planning.planner import new_planner
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import start_point
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import InputError
 from tightrope.problem import checks, values
+from tightrope.problem.settings import Checks
+from tightrope.runtime.registry import PolicyState
 
 _MOST_SEASONAL_NUMBERS = 2**27
-_SETTINGS: dict[str, Callable[[str, Any], Any]] = {
+_SETTINGS: Checks = {
     "start": values.frozen,
     "season": partial(checks.whole, least=0),
 }
 
 
-def build(model: Model) -> Any:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> PolicyState:
     if "start" in settings and model.problem.known == "before":
         raise InputError('policy.start has no effect with known = "before": auto solves each round afresh')
     start, season = start_point(model, settings.get("start")), settings.get("season")
@@ -39,3 +40,6 @@ def build(model: Model) -> Any:
         # The centre of a loose box can cost more than the whole run; doing least never does.
         project(model.domain, np.zeros(len(start)), start)
     return new_planner(model, start, season)
+
+
+POLICY = AllocateSpec(build, settings=_SETTINGS)

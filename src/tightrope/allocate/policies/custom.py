@@ -11,6 +11,7 @@ from tightrope.allocate.core.functions import account_of_entries
 from tightrope.allocate.step import policy
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import DivergedError, InputError
 from tightrope.jit.state import Floats, column
 from tightrope.problem import custom
@@ -96,9 +97,9 @@ class Own(NamedTuple):
     known_before: bool
 
 
-def build(model: Model) -> Own:
+def build(model: Model, settings: dict[str, Any]) -> Own:
     problem = model.problem
-    instance = custom.start(problem, problem.policy.settings)
+    instance = custom.start(problem, settings)
     return Own(instance, np.zeros(model.account_count), problem.known == "before")
 
 
@@ -117,3 +118,6 @@ def _choose(state: Own, current: Round) -> None:
 def _update(state: Own, current: Round) -> None:
     state.instance.learn(RoundView(current, int(current.ledger.clock[0].rounds)), current.allocation.copy())
     state.prices[:] = custom.prices_of(state.instance, len(state.prices))
+
+
+POLICY = AllocateSpec(build, settings=lambda model: model.problem.policy.unchecked())

@@ -19,7 +19,6 @@ where a row states the domain, as through CVXPY, x_{t+1} is sought in the domain
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, NamedTuple
 
@@ -30,15 +29,16 @@ from tightrope.allocate.solvers import selection
 from tightrope.allocate.solvers.bounds import largest_singular_value
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, copy, start_point, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import UnfitError
 from tightrope.jit.kernels import inlined, kernel, operation
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.numerics.schedules import packed_schedule, scheduled
 from tightrope.persistence.parts import stored
 from tightrope.problem import checks, values
-from tightrope.problem.settings import schedule
+from tightrope.problem.settings import Checks, schedule
 
-_SETTINGS: dict[str, Callable[[str, Any], Any]] = {
+_SETTINGS: Checks = {
     "start": values.frozen,
     "schedule": partial(checks.whole, least=1, most=3),
     "alpha": partial(schedule, check=checks.positive),
@@ -90,8 +90,7 @@ class Vqb(NamedTuple):
     steps: Floats
 
 
-def build(model: Model) -> Vqb:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> Vqb:
     variables, accounts, number = model.variable_count, model.account_count, settings.get("schedule", 3)
     explicit = "alpha" in settings and ("gamma" in settings or not accounts)
     path: NoPath | OptimaPath = NoPath()
@@ -121,7 +120,7 @@ def build(model: Model) -> Vqb:
     )
 
 
-def calibrate(model: Model, table: Floats, order: Ints) -> dict[str, float]:
+def _calibrate(model: Model, table: Floats, order: Ints) -> dict[str, float]:
     if not model.usage_varies or model.problem.policy.settings.keys() & {"lipschitz", "gamma"}:
         return {}
     lipschitz = largest_singular_value(model, table)
@@ -224,3 +223,6 @@ def _update(policy: Vqb, current: Round) -> None:
         epoch.length, epoch.rounds, epoch.path_length, epoch.has_optimum = 2 * epoch.length, 0, 0.0, False
         for k in range(len(policy.prices)):
             policy.queues[k, 0] = policy.queues[k, 1] = policy.arrivals[k] = 0.0
+
+
+POLICY = AllocateSpec(build, settings=_SETTINGS, calibrate=_calibrate)

@@ -86,6 +86,12 @@ def resolving_engine(model: Model, rounds: int) -> Engine | None:
     return Engine(model, new_resolving(model, model.domain.centre.copy()))
 
 
+def optima_of(engine: Engine) -> Optima:
+    """The sums so far of a `resolving_engine`."""
+    assert isinstance(engine.state.policy, Resolving)
+    return engine.state.policy.optima[0]
+
+
 def path_length(model: Model, table: Floats, order: Ints) -> float | None:
     """How far the rounds' own optima move in all; None without a `resolving_engine`, or with calendar limits."""
     engine = resolving_engine(model, len(order))
@@ -94,4 +100,4 @@ def path_length(model: Model, table: Floats, order: Ints) -> float | None:
     allocations = np.empty((_ROUNDS_PER_CHUNK, model.variable_count))
     for start in range(0, len(order), _ROUNDS_PER_CHUNK):
         engine.replay(table, order[start : start + _ROUNDS_PER_CHUNK], allocations)
-    return float(engine.state.policy.optima[0].path_length)
+    return float(optima_of(engine).path_length)

@@ -27,6 +27,7 @@ from tightrope.ledger.sums import Sum
 from tightrope.persistence.parts import Saved, history_of, stored
 from tightrope.problem.derived import accounts_of
 from tightrope.runtime import engine as runtime
+from tightrope.runtime.registry import PolicyState
 from tightrope.types import AccountStatement
 
 PLAYED, NEEDS_PERIOD, OUTSIZED = -1, -2, -3
@@ -47,7 +48,7 @@ class Tally:
 @stored("totals")
 class AllocateState(NamedTuple):
     current: Round
-    policy: Any
+    policy: PolicyState
     hard_guard: Any
     pacing: Pacing
     tallies: Annotated[Records[Tally], Kept("account")]
@@ -171,7 +172,7 @@ class Engine(runtime.Engine):
 
     state: AllocateState
 
-    def __init__(self, model: Model, policy: Any) -> None:
+    def __init__(self, model: Model, policy: PolicyState) -> None:
         super().__init__(problem := model.problem)
         self.model = model
         self.allocation = np.zeros(model.variable_count)

@@ -6,6 +6,7 @@ import numpy as np
 
 from tightrope.allocate.core.domain import NoSets
 from tightrope.allocate.core.functions import account_of_entries
+from tightrope.allocate.solvers.per_round_optimum import optima_of
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
 from tightrope.backtesting.result import AccountMeasures, Measures
@@ -19,7 +20,7 @@ _NUMBERS_PER_CHUNK = 1_000_000
 def measures(
     engine: Engine, resolving: Engine | None, hindsight: float | None, table: Floats, order: Ints
 ) -> Measures:
-    optima = None if resolving is None else resolving.state.policy.optima[0]
+    optima = None if resolving is None else optima_of(resolving)
     variation, exact = _constraint_variation(engine.model, table, order)
     return replace(
         own_measures(engine),

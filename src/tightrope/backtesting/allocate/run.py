@@ -9,7 +9,7 @@ import polars as pl
 
 from tightrope.allocate.building import new_policy, settings_from_table
 from tightrope.allocate.core.functions import account_of_entries
-from tightrope.allocate.solvers.per_round_optimum import resolving_engine
+from tightrope.allocate.solvers.per_round_optimum import optima_of, resolving_engine
 from tightrope.allocate.solvers.selection import obstacle
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
@@ -134,7 +134,7 @@ def _play(
         engine.replay(table.cells, order[part], played, table.times, recorder.extremes)
         allocations[part] = played
         if recorder.mark(engine.state.current.ledger, engine.state.policy.prices, part.stop >= rounds):
-            optima = resolving.state.policy.optima[0].cost if resolving else 0.0
+            optima = optima_of(resolving).cost if resolving else 0.0
             costs.append((engine.total_cost, (resolving or engine).total_cost, optima))
         progress(min(part.stop, rounds), rounds)
     own, resolved, least = np.transpose(costs)
@@ -177,7 +177,7 @@ def _yardsticks(model: Model, resolving: Engine | None, notes: list[str]) -> dic
             f"Re-solving, dynamic regret and path length are left out: {obstacle(model) or _TOO_SLOW}."
         )
         return {}
-    if impossible := resolving.state.policy.optima[0].impossible_rounds:
+    if impossible := optima_of(resolving).impossible_rounds:
         notes.append(
             f"In {impossible:,} of the {resolving.rounds:,} rounds no allocation meets that round's limits "
             "alone; re-solving then takes the one that breaks them least."

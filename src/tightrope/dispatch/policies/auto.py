@@ -14,6 +14,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.traffic import Traffic
 from tightrope.dispatch.features import vector, vocabulary
 from tightrope.dispatch.learners import ridge as learner
@@ -148,3 +149,6 @@ def _forget_usage(state: Auto, fresh: Auto, constraint: int, ordinary_size: floa
     if max(seen.highest, -seen.lowest) > 8.0 * ordinary_size:
         reset_along(state.learner, fresh.learner, "outcome", outcome)
         column(state.optimism.trials, "chosen")[:] = 0.0  # Forced trials bring each action's bill again.
+
+
+POLICY = DispatchSpec(build, settings=SETTINGS)

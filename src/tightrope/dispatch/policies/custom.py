@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import ALLOWED, Options
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.traffic import Traffic
 from tightrope.errors import InputError
 from tightrope.jit.state import Flags, Floats, Kept, column
@@ -158,3 +159,6 @@ def _learn_usage(
 @policy.study.register(Own)
 def _study(state: Own, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     raise InputError(f"{state.name} has no warm start: give it what it should know as a setting")
+
+
+POLICY = DispatchSpec(build, settings=lambda problem: problem.policy.unchecked())

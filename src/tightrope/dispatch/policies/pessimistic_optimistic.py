@@ -25,6 +25,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, expected_usage
 from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder, Survey
 from tightrope.dispatch.core.traffic import Traffic
 from tightrope.dispatch.theory import linear, needs, units
@@ -37,9 +38,9 @@ from tightrope.numerics.schedules import packed_schedule, scheduled
 from tightrope.persistence.parts import stored
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
-from tightrope.problem.settings import Schedule, schedule
+from tightrope.problem.settings import Checks, Schedule, schedule
 
-SETTINGS = (
+_SETTINGS: Checks = (
     units.SETTINGS
     | linear.SETTINGS
     | {
@@ -52,7 +53,6 @@ SETTINGS = (
         "ridge": checks.positive,
     }
 )
-check = needs.plain_context
 
 
 @stored("policy")
@@ -73,7 +73,7 @@ class PessimisticOptimistic(NamedTuple):
 linear.learns(PessimisticOptimistic)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     """Nothing, unless the problem asks for the theorem's schedules without saying what they are built from."""
     if {"V", "slater_margin"} & settings.keys():
         return {}
@@ -199,3 +199,6 @@ def _refund(state: PessimisticOptimistic, ledger: Ledger, account: int, net_usag
     rule = ledger.rules[account]
     queue = state.queues[account] - rule.sign * net_usage / state.usage_bounds[account]
     state.queues[account] = queue if rule.exact else max(0.0, queue)
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=needs.plain_context, calibrate=_calibrate)

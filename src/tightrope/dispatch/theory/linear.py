@@ -14,11 +14,12 @@ from tightrope.dispatch.features.levels import needs_levels
 from tightrope.dispatch.learners import hybrid_ridge
 from tightrope.dispatch.learners.hybrid_ridge import HybridRidge
 from tightrope.dispatch.theory import units
-from tightrope.dispatch.theory.units import Checks, Rewards
+from tightrope.dispatch.theory.units import Rewards
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, reset_along
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 
 REWARD = 0
 SETTINGS: Checks = {"feature_bound": checks.positive, "intercept": checks.flag}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,8 +12,7 @@ from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
-
-Checks: TypeAlias = dict[str, Callable[[str, Any], Any]]
+from tightrope.problem.settings import Checks
 
 FAILURE_RATE = 0.05
 """The chance that a confidence bound may fail, unless `failure_rate` is given."""

@@ -56,7 +56,7 @@ class CvxpyAllocator(Allocator):
         self._typical_centre = model.domain.centre.copy()
         self._values: list[Any] | None = None
         """The parameters in the last round that ended."""
-        policy = new_policy(model)
+        policy: Any = new_policy(model)
         if (
             "start" in problem.policy.settings
             and not parts.domain_parameters

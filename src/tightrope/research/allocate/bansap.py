@@ -14,17 +14,19 @@ on the unit sphere of the domain's n dimensions, and plays z + delta u:
 
 import math
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import add_prices, cost_at, project, tangents_at
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import InputError
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, Kept
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts import needs
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
@@ -34,13 +36,10 @@ from tightrope.research.allocate.parts.primal_dual import (
     rounds_played,
     set_prices,
 )
-from tightrope.research.allocate.parts.settings import STEPS, Checks, from_table, horizon_of, rounds_to_play
+from tightrope.research.allocate.parts.settings import STEPS, from_table, horizon_of, rounds_to_play
 from tightrope.research.allocate.parts.sphere import Sphere, draw, new_sphere
 
-NEEDS = (needs.stated_functions,)
 _SETTINGS: Checks = STEPS | {"points": partial(checks.whole, least=1, most=2), "radius": checks.positive}
-
-calibrate = from_table(horizon=rounds_to_play)
 
 
 class Bansap(NamedTuple):
@@ -56,8 +55,7 @@ class Bansap(NamedTuple):
     shrink: float
 
 
-def build(model: Model) -> Bansap:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> Bansap:
     core, sphere, two_points = new_core(model, settings), new_sphere(model), settings.get("points", 2) == 2
     if settings.get("radius", 0.0) >= sphere.room:
         raise InputError(
@@ -112,3 +110,11 @@ def _update(policy: Bansap, current: Round) -> None:
     ascend(core, policy.dual_step, 0.0)
     set_prices(core, 1.0, core.queues, policy.prices)
     copy(point, core.planned)
+
+
+POLICY = AllocateSpec(
+    build,
+    settings=_SETTINGS,
+    check_fit=needs.all_of(needs.stated_functions),
+    calibrate=from_table(horizon=rounds_to_play),
+)

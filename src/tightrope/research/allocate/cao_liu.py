@@ -9,7 +9,7 @@ the rounds' own optima, and `lipschitz` is G, a bound on the gradient of each li
 
 import math
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -17,8 +17,10 @@ from tightrope.allocate.solvers.bounds import survey
 from tightrope.allocate.solvers.per_round_optimum import path_length
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Ints, Kept
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
     ascend,
@@ -31,7 +33,6 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import (
     START_AND_HORIZON,
-    Checks,
     foreknown,
     from_table,
     horizon_of,
@@ -53,9 +54,6 @@ def _lipschitz(model: Model, table: Floats, order: Ints) -> float:
     return float(survey(model, table, order).limit_gradients.max(initial=0.0))
 
 
-calibrate = from_table(horizon=rounds_to_play, path_length=_path_length, lipschitz=_lipschitz)
-
-
 class CaoLiu(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     core: Core
@@ -63,8 +61,7 @@ class CaoLiu(NamedTuple):
     delta: float
 
 
-def build(model: Model) -> CaoLiu:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> CaoLiu:
     core = new_core(model, settings)
     path = foreknown(model, settings, "path_length", "a bound on how far the rounds' optima move")
     lipschitz = foreknown(model, settings, "lipschitz", "a bound on the limits' gradients")
@@ -83,3 +80,10 @@ def _update(policy: CaoLiu, current: Round) -> None:
     measure(core, current.functions, current.allocation)
     ascend(core, policy.eta, policy.delta * policy.eta)
     set_prices(core, 1.0, core.queues, policy.prices)
+
+
+POLICY = AllocateSpec(
+    build,
+    settings=_SETTINGS,
+    calibrate=from_table(horizon=rounds_to_play, path_length=_path_length, lipschitz=_lipschitz),
+)

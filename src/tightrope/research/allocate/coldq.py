@@ -8,13 +8,14 @@ Q starts at c = `epsilon` T, and moves from round 2 on:
 `epsilon` is 0.5 and `alpha` is sqrt(t) by default.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import scheduled
 from tightrope.problem import checks
@@ -29,8 +30,6 @@ from tightrope.research.allocate.parts.settings import (
     rounds_to_play,
 )
 
-calibrate = from_table(horizon=rounds_to_play)
-
 
 class Coldq(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
@@ -41,8 +40,7 @@ class Coldq(NamedTuple):
     kept: float
 
 
-def build(model: Model) -> Coldq:
-    settings = model.problem.policy.checked(START_AND_HORIZON | ALPHA | {"epsilon": checks.positive})
+def build(model: Model, settings: dict[str, Any]) -> Coldq:
     core, rounds = new_core(model, settings), horizon_of(model, settings)
     core.queues[:] = floor = settings.get("epsilon", 0.5) * rounds
     return Coldq(
@@ -64,3 +62,10 @@ def _update(policy: Coldq, current: Round) -> None:
     hinged_descent(
         policy.hinge, core, current, 0.5 / scheduled(policy.alpha, t), 1.0, core.queues, policy.prices
     )
+
+
+POLICY = AllocateSpec(
+    build,
+    settings=START_AND_HORIZON | ALPHA | {"epsilon": checks.positive},
+    calibrate=from_table(horizon=rounds_to_play),
+)

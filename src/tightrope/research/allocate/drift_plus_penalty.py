@@ -12,16 +12,18 @@ Before it (Neely, 2010):
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import minimise
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, Kept
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
     ascend,
@@ -35,15 +37,12 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import (
     START_AND_HORIZON,
-    Checks,
     from_table,
     horizon_of,
     rounds_to_play,
 )
 
 _SETTINGS: Checks = START_AND_HORIZON | {"V": checks.positive, "alpha": checks.positive}
-
-calibrate = from_table(horizon=rounds_to_play)
 
 
 class RowAfter(NamedTuple):
@@ -59,8 +58,8 @@ class RowBefore(NamedTuple):
     v: float
 
 
-def build(model: Model) -> RowAfter | RowBefore:
-    settings, before = model.problem.policy.checked(_SETTINGS), model.problem.known == "before"
+def build(model: Model, settings: dict[str, Any]) -> RowAfter | RowBefore:
+    before = model.problem.known == "before"
     if before and (idle := sorted(settings.keys() & {"start", "alpha"})):
         raise InputError(f'policy.{idle[0]} has no effect with known = "before": each round is solved afresh')
     prices, core = np.zeros(model.account_count), new_core(model, settings)
@@ -93,3 +92,6 @@ def _update_before(policy: RowBefore, current: Round) -> None:
     measure(policy.core, current.functions, current.allocation)
     ascend(policy.core, 1.0, 0.0)
     set_prices(policy.core, 1.0 / policy.v, policy.core.queues, policy.prices)
+
+
+POLICY = AllocateSpec(build, settings=_SETTINGS, calibrate=from_table(horizon=rounds_to_play))

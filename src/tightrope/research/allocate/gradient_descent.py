@@ -8,13 +8,14 @@ meets the limits, their breaches count by distance.
 
 import math
 from functools import partial
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import packed_schedule, scheduled
 from tightrope.problem import checks
@@ -42,8 +43,7 @@ class GradientDescent(NamedTuple):
     step: Floats
 
 
-def build(model: Model) -> GradientDescent:
-    settings = model.problem.policy.checked(START | {"step": partial(schedule, check=checks.positive)})
+def build(model: Model, settings: dict[str, Any]) -> GradientDescent:
     core, step = new_core(model, settings), packed_schedule(settings.get("step"))
     return GradientDescent(np.zeros(model.account_count), core, new_hinge(model), np.zeros(1), step)
 
@@ -63,3 +63,6 @@ def _update(policy: GradientDescent, current: Round) -> None:
         core.pressures[j] = 1.0 / policy.hinge.duals[j // 2].reach
     pull = current.domain.diameter / length + math.sqrt(squared_length(core.slope))
     hinged_descent(policy.hinge, core, current, length, _OUTWEIGH * pull, core.pressures, policy.prices)
+
+
+POLICY = AllocateSpec(build, settings=START | {"step": partial(schedule, check=checks.positive)})

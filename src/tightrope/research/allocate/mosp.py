@@ -6,13 +6,14 @@
 `step` is a and `dual_step` is mu. Both are T^(-1/3) by default.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
@@ -25,8 +26,6 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import STEPS, from_table, horizon_of, rounds_to_play
 
-calibrate = from_table(horizon=rounds_to_play)
-
 
 class Mosp(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
@@ -35,8 +34,7 @@ class Mosp(NamedTuple):
     dual_step: float
 
 
-def build(model: Model) -> Mosp:
-    settings = model.problem.policy.checked(STEPS)
+def build(model: Model, settings: dict[str, Any]) -> Mosp:
     core = new_core(model, settings)
     steps = (settings.get(name) or horizon_of(model, settings) ** (-1 / 3) for name in ("step", "dual_step"))
     return Mosp(np.zeros(model.account_count), core, *steps)
@@ -53,3 +51,6 @@ def _update(policy: Mosp, current: Round) -> None:
     set_prices(core, 1.0, core.queues, policy.prices)
     cost_gradient(current.functions, current.allocation, core.slope)
     descend(core, current, policy.step, policy.prices)
+
+
+POLICY = AllocateSpec(build, settings=STEPS, calibrate=from_table(horizon=rounds_to_play))

@@ -19,19 +19,16 @@ from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.solvers.bounds import fixed_limit_gradients, survey
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, Kept
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts import needs
 from tightrope.research.allocate.parts.primal_dual import Core, enqueue, measure, move, new_core, play_planned
-from tightrope.research.allocate.parts.settings import START, Checks, foreknown, from_table
+from tightrope.research.allocate.parts.settings import START, foreknown, from_table
 
-NEEDS = (needs.fixed_limits, needs.affine_limits, needs.smooth_functions)
 _SETTINGS: Checks = START | dict.fromkeys(("variation", "smoothness"), partial(checks.number, least=0))
-
-calibrate = from_table(
-    variation=lambda *run: survey(*run).variation, smoothness=lambda *run: survey(*run).smoothness
-)
 
 
 class QiuWei(NamedTuple):
@@ -42,8 +39,7 @@ class QiuWei(NamedTuple):
     gamma: float
 
 
-def build(model: Model) -> QiuWei:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> QiuWei:
     core = new_core(model, settings)
     variation = foreknown(model, settings, "variation", "the total squared change of the cost's gradient")
     smoothness = foreknown(model, settings, "smoothness", "a bound on the cost's curvature")
@@ -73,3 +69,13 @@ def _update(policy: QiuWei, current: Round) -> None:
     cost_gradient(functions, current.allocation, policy.core.slope)
     move(policy.core, functions, domain, policy.anchor, 1.0 / policy.alpha, policy.prices, policy.anchor)
     _look_ahead(policy, functions, domain, current.allocation)
+
+
+POLICY = AllocateSpec(
+    build,
+    settings=_SETTINGS,
+    check_fit=needs.all_of(needs.fixed_limits, needs.affine_limits, needs.smooth_functions),
+    calibrate=from_table(
+        variation=lambda *run: survey(*run).variation, smoothness=lambda *run: survey(*run).smoothness
+    ),
+)

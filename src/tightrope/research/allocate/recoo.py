@@ -7,13 +7,14 @@ c_t = t^0.51, and `alpha` is sqrt(t) by default.
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import scheduled
 from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, size_up
@@ -28,8 +29,7 @@ class Recoo(NamedTuple):
     alpha: Floats
 
 
-def build(model: Model) -> Recoo:
-    settings = model.problem.policy.checked(START | ALPHA)
+def build(model: Model, settings: dict[str, Any]) -> Recoo:
     return Recoo(
         np.zeros(model.account_count), new_core(model, settings), new_hinge(model), alpha_of(settings)
     )
@@ -48,3 +48,6 @@ def _update(policy: Recoo, current: Round) -> None:
     measure(core, current.functions, core.planned)
     for j in range(len(core.queues)):
         core.queues[j] = max(core.queues[j] + scale * max(core.excess[j], 0.0), math.sqrt(t + 1.0))
+
+
+POLICY = AllocateSpec(build, settings=START | ALPHA)

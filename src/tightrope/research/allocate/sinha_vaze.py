@@ -9,15 +9,17 @@ The limits are merged as g = max_k g_k. With b = 1 / (2 G R) and k = 1 / (2 sqrt
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.solvers.bounds import survey
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Ints, Kept
 from tightrope.problem import checks
+from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
     adaptive_length,
@@ -30,7 +32,6 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import (
     START_AND_HORIZON,
-    Checks,
     foreknown,
     from_table,
     horizon_of,
@@ -47,9 +48,6 @@ def _lipschitz(model: Model, table: Floats, order: Ints) -> float:
     return float(found.limit_gradients.max(initial=found.cost_gradient)) or 1.0
 
 
-calibrate = from_table(horizon=rounds_to_play, lipschitz=_lipschitz)
-
-
 class SinhaVaze(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
     core: Core
@@ -60,8 +58,7 @@ class SinhaVaze(NamedTuple):
     v: float
 
 
-def build(model: Model) -> SinhaVaze:
-    settings = model.problem.policy.checked(_SETTINGS)
+def build(model: Model, settings: dict[str, Any]) -> SinhaVaze:
     core = new_core(model, settings)
     lipschitz = foreknown(model, settings, "lipschitz", "a bound on the gradients of the cost and the limits")
     b, k = 0.5 / (lipschitz * (model.domain.diameter or 1.0)), 0.5 / math.sqrt(horizon_of(model, settings))
@@ -87,3 +84,8 @@ def _update(policy: SinhaVaze, current: Round) -> None:
     set_prices(core, 1.0 / policy.v, core.pressures, policy.prices)
     take_slope(core, current.functions, current.allocation, policy.prices)
     descend(core, current, adaptive_length(core, current, policy.squares), core.no_prices)
+
+
+POLICY = AllocateSpec(
+    build, settings=_SETTINGS, calibrate=from_table(horizon=rounds_to_play, lipschitz=_lipschitz)
+)

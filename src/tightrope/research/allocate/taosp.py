@@ -9,13 +9,14 @@ The rule is a reconstruction from the paper's abstract. Variable by variable:
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
 from tightrope.allocate.core.operations import step
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
@@ -28,8 +29,6 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import STEPS, from_table, horizon_of, rounds_to_play
 
-calibrate = from_table(horizon=rounds_to_play)
-
 
 class Taosp(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
@@ -39,8 +38,7 @@ class Taosp(NamedTuple):
     dual_step: float
 
 
-def build(model: Model) -> Taosp:
-    settings = model.problem.policy.checked(STEPS)
+def build(model: Model, settings: dict[str, Any]) -> Taosp:
     return Taosp(
         prices=np.zeros(model.account_count),
         core=new_core(model, settings),
@@ -64,3 +62,6 @@ def _update(policy: Taosp, current: Round) -> None:
     measure(core, functions, played)
     ascend(core, policy.dual_step, policy.dual_step)
     set_prices(core, 1.0, core.queues, policy.prices)
+
+
+POLICY = AllocateSpec(build, settings=STEPS, calibrate=from_table(horizon=rounds_to_play))

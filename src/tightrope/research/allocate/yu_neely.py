@@ -7,7 +7,7 @@ gamma = T^(1/4) and alpha = (beta^2 + 1) sqrt(T) / 2. `lipschitz` is beta, the L
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tightrope.allocate.core.operations import cost_gradient
 from tightrope.allocate.solvers.bounds import fixed_limit_gradients, largest_singular_value
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.problem import checks
 from tightrope.research.allocate.parts import needs
@@ -33,10 +34,6 @@ from tightrope.research.allocate.parts.settings import (
     rounds_to_play,
 )
 
-NEEDS = (needs.fixed_limits,)
-
-calibrate = from_table(horizon=rounds_to_play)
-
 
 class YuNeely(NamedTuple):
     prices: Annotated[Floats, Kept("account")]
@@ -45,8 +42,7 @@ class YuNeely(NamedTuple):
     gamma: float
 
 
-def build(model: Model) -> YuNeely:
-    settings = model.problem.policy.checked(START_AND_HORIZON | {"lipschitz": checks.positive})
+def build(model: Model, settings: dict[str, Any]) -> YuNeely:
     core, rounds = new_core(model, settings), horizon_of(model, settings)
     beta = (
         settings.get("lipschitz")
@@ -66,3 +62,11 @@ def _update(policy: YuNeely, current: Round) -> None:
     enqueue(core, policy.gamma, policy.prices)
     cost_gradient(current.functions, current.allocation, core.slope)
     descend(core, current, 0.5 / policy.alpha, policy.prices)
+
+
+POLICY = AllocateSpec(
+    build,
+    settings=START_AND_HORIZON | {"lipschitz": checks.positive},
+    check_fit=needs.all_of(needs.fixed_limits),
+    calibrate=from_table(horizon=rounds_to_play),
+)

@@ -13,17 +13,19 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import ALLOWED, Options
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder, Survey
 from tightrope.dispatch.theory import needs, units
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
+from tightrope.problem.settings import Checks
 from tightrope.research.dispatch.parts import arms, knapsacks
 from tightrope.research.dispatch.parts.arms import Arms, Tally
 from tightrope.research.dispatch.parts.knapsacks import Knapsacks
 
-SETTINGS = units.SETTINGS | {"least_usage": checks.positive, "alpha": units.not_negative}
+_SETTINGS: Checks = units.SETTINGS | {"least_usage": checks.positive, "alpha": units.not_negative}
 
 _STABLE_SHARE = 0.28 / 1.28
 """The largest error of a mean usage, as a share of it, at which the bonus holds."""
@@ -42,7 +44,7 @@ class BudgetUcb(NamedTuple):
 arms.learns(BudgetUcb)
 
 
-def check(problem: Problem) -> None:
+def _check_fit(problem: Problem) -> None:
     needs.fixed_ceilings(problem)
     needs.one_account(problem)
     needs.limits_per(problem, "run")
@@ -50,7 +52,7 @@ def check(problem: Problem) -> None:
         needs.refuse(problem, "plays until the budget is gone and then stops, so it needs may_decline = true")
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     def least_usage(survey: Survey, _: object) -> float:
         least = float(survey.mean_usage().min())
         return (
@@ -101,3 +103,6 @@ def _score(state: BudgetUcb, job: Job, ledger: Ledger, options: Options) -> floa
     for action in range(actions if untried else 0):
         options.score[action] = math.inf if state.arms.taken[action] == 0.0 else 0.0
     return 1e-13 * state.reward_bound / state.usage_bound
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=_check_fit, calibrate=_calibrate)

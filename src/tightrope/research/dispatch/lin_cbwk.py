@@ -17,6 +17,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder, Survey
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
@@ -26,11 +27,11 @@ from tightrope.ledger.accounts import Ledger
 from tightrope.numerics.schedules import packed_schedule, scheduled
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
-from tightrope.problem.settings import schedule
+from tightrope.problem.settings import Checks, schedule
 from tightrope.research.dispatch.parts import knapsacks
 from tightrope.research.dispatch.parts.knapsacks import Knapsacks
 
-SETTINGS = (
+_SETTINGS: Checks = (
     knapsacks.SETTINGS
     | linear.SETTINGS
     | {
@@ -56,12 +57,12 @@ class LinCbwk(NamedTuple):
 linear.learns(LinCbwk)
 
 
-def check(problem: Problem) -> None:
+def _check_fit(problem: Problem) -> None:
     needs.fixed_ceilings(problem)
     needs.plain_context(problem)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     def worth(survey: Survey, found: Mapping[str, Any]) -> float:
         """The theorem asks for Z between OPT / B and a multiple of OPT / B + 1."""
         if (best := survey.best_total()) is None:
@@ -122,3 +123,6 @@ def _score(state: LinCbwk, job: Job, ledger: Ledger, options: Options) -> float:
     return (
         knapsacks.stop(state.knapsacks, job, ledger, options) if over else 1e-13 * state.model.rewards.spread
     )
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=_check_fit, calibrate=_calibrate)

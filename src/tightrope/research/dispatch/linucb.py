@@ -11,6 +11,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import Options, score_against_prices
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
@@ -18,9 +19,11 @@ from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
+from tightrope.problem.settings import Checks
 
-SETTINGS = units.REWARD_SETTINGS | linear.SETTINGS | {"alpha": units.not_negative, "ridge": checks.positive}
-check = needs.plain_context
+_SETTINGS: Checks = (
+    units.REWARD_SETTINGS | linear.SETTINGS | {"alpha": units.not_negative, "ridge": checks.positive}
+)
 
 
 class LinUcb(NamedTuple):
@@ -32,7 +35,7 @@ class LinUcb(NamedTuple):
 linear.learns(LinUcb)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     return units.REWARD_FINDERS
 
 
@@ -47,3 +50,6 @@ def _score(state: LinUcb, job: Job, ledger: Ledger, options: Options) -> float:
     linear.estimate_rewards(state.model, job, options, state.alpha, math.inf)
     score_against_prices(options, job, ledger, state.prices)
     return 1e-13 * state.model.rewards.spread
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=needs.plain_context, calibrate=_calibrate)

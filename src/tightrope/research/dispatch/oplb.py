@@ -18,6 +18,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import Options
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder, Survey, horizon_finder
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
@@ -26,11 +27,12 @@ from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
+from tightrope.problem.settings import Checks
 from tightrope.research.dispatch.parts import arms, mixing
 from tightrope.research.dispatch.parts.arms import Arms
 from tightrope.research.dispatch.parts.mixing import Mixer
 
-SETTINGS = (
+_SETTINGS: Checks = (
     units.SETTINGS
     | linear.SETTINGS
     | {
@@ -76,14 +78,14 @@ arms.learns(Opb)
 linear.learns(Oplb)
 
 
-def check(problem: Problem) -> None:
+def _check_fit(problem: Problem) -> None:
     needs.fixed_ceilings(problem)
     needs.limits_per(problem, "round")
     needs.plain_context(problem)
     mixing.check_size(problem)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     def safest(survey: Survey, _: object) -> str:
         return problem.actions[int((survey.mean_usage() / _allowances(problem)).max(axis=0).argmin())]
 
@@ -194,3 +196,6 @@ def _score_linear(state: Oplb, job: Job, ledger: Ledger, options: Options) -> fl
     linear.estimate_rewards(state.model, job, options, state.setup.optimism * radius, math.inf)
     linear.estimate_usage(state.model, job, ledger, radius)
     return _mix(state.setup, job, options, state.model.rewards.spread, state.prices)
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=_check_fit, calibrate=_calibrate)

@@ -15,6 +15,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import ALLOWED, Options
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder
 from tightrope.dispatch.core.traffic import Traffic
 from tightrope.dispatch.theory import needs, units
@@ -23,12 +24,12 @@ from tightrope.jit.state import Floats, Kept
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
+from tightrope.problem.settings import Checks
 from tightrope.research.dispatch.parts import arms, knapsacks
 from tightrope.research.dispatch.parts.arms import Arms
 from tightrope.research.dispatch.parts.knapsacks import Knapsacks
 
-SETTINGS = knapsacks.SETTINGS | {"confidence": units.not_negative, "step": units.not_negative}
-check = needs.fixed_ceilings
+_SETTINGS: Checks = knapsacks.SETTINGS | {"confidence": units.not_negative, "step": units.not_negative}
 
 _LARGEST_LOG = 300.0
 
@@ -47,7 +48,7 @@ class PrimalDualBwk(NamedTuple):
 arms.learns(PrimalDualBwk)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     return knapsacks.finders(problem)
 
 
@@ -101,3 +102,6 @@ def _record(state: PrimalDualBwk, job: Job, ledger: Ledger, traffic: Traffic, ac
             k = job.account_of[c, action]
             state.log_weights[k] += state.log_factor * sacks.scales[k] * job.expected[c, action]
     arms.note_choice(state.arms, job, action)
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=needs.fixed_ceilings, calibrate=_calibrate)

@@ -7,13 +7,11 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import Options
-from tightrope.dispatch.theory.units import Checks
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
-
-SETTINGS: Checks = {}
 
 
 class Random(NamedTuple):
@@ -29,3 +27,6 @@ def _score(state: Random, job: Job, ledger: Ledger, options: Options) -> float:
     """Every score stays at 0."""
     options.estimate[len(options.score) - 1] = job.decline_reward
     return 0.0
+
+
+POLICY = DispatchSpec(build)

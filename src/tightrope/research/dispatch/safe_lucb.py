@@ -14,6 +14,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import ALLOWED, Options, score_against_prices
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder, Survey, horizon_finder
 from tightrope.dispatch.learners import hybrid_ridge
 from tightrope.dispatch.theory import linear, needs, units
@@ -23,6 +24,7 @@ from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
+from tightrope.problem.settings import Checks
 
 
 def _numbers(key: str, stated: object) -> list[Any]:
@@ -38,7 +40,7 @@ def _matrix(key: str, stated: object) -> list[Any]:
     return _numbers(key, stated)
 
 
-SETTINGS: units.Checks = {
+_SETTINGS: Checks = {
     "matrix": _matrix,
     "feature_bound": checks.positive,
     "theta_bound": checks.positive,
@@ -64,7 +66,7 @@ class SafeLucb(NamedTuple):
 linear.learns(SafeLucb)
 
 
-def check(problem: Problem) -> None:
+def _check_fit(problem: Problem) -> None:
     needs.fixed_ceilings(problem)
     needs.one_account(problem)
     needs.limits_per(problem, "round")
@@ -74,7 +76,7 @@ def check(problem: Problem) -> None:
         )
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     def diagonal(survey: Survey, _: object) -> list[float]:
         reward, usage = survey.linear_fit()[:2]
         return [float(used / earned) if earned else 0.0 for earned, used in zip(reward, usage, strict=True)]
@@ -146,3 +148,6 @@ def _score(state: SafeLucb, job: Job, ledger: Ledger, options: Options) -> float
     if on_trial or not any_safe:
         options.score[actions] = -math.inf if any_safe else math.inf
     return 1e-13 * state.theta_bound
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=_check_fit, calibrate=_calibrate)

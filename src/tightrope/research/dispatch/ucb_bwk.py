@@ -16,6 +16,7 @@ import numpy as np
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import Options
+from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.table_stats import Finder
 from tightrope.dispatch.theory import needs, units
 from tightrope.dispatch.theory.units import Rewards
@@ -23,12 +24,13 @@ from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
+from tightrope.problem.settings import Checks
 from tightrope.research.dispatch.parts import arms, knapsacks, mixing
 from tightrope.research.dispatch.parts.arms import Arms
 from tightrope.research.dispatch.parts.knapsacks import Knapsacks
 from tightrope.research.dispatch.parts.mixing import Mixer
 
-SETTINGS = knapsacks.SETTINGS | {
+_SETTINGS: Checks = knapsacks.SETTINGS | {
     "confidence": units.not_negative,
     "failure_rate": units.chance,
     "shrink": partial(checks.number, least=0, most=1),
@@ -47,12 +49,12 @@ class UcbBwk(NamedTuple):
 arms.learns(UcbBwk)
 
 
-def check(problem: Problem) -> None:
+def _check_fit(problem: Problem) -> None:
     needs.fixed_ceilings(problem)
     mixing.check_size(problem)
 
 
-def from_table(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
+def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
     return knapsacks.finders(problem)
 
 
@@ -81,3 +83,6 @@ def _score(state: UcbBwk, job: Job, ledger: Ledger, options: Options) -> float:
         arms.expect_averages(state.arms, job)
         return knapsacks.stop(state.knapsacks, job, ledger, options)
     return mixing.mix(state.mixer, job, options, state.rewards.spread, state.prices)
+
+
+POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=_check_fit, calibrate=_calibrate)

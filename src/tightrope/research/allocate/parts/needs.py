@@ -1,7 +1,21 @@
 """What a policy can need of a problem. Each returns what is lacking, to follow "needs", or else None."""
 
+from collections.abc import Callable
+
 from tightrope.allocate.solvers import selection
 from tightrope.allocate.step.model import Model
+from tightrope.errors import UnfitError
+
+
+def all_of(*needs: Callable[[Model], str | None]) -> Callable[[Model], None]:
+    """A `check_fit` that refuses a problem for the first of these that it lacks."""
+
+    def check_fit(model: Model) -> None:
+        for need in needs:
+            if lacking := need(model):
+                raise UnfitError(f"policy {model.problem.policy.name!r} needs {lacking}")
+
+    return check_fit
 
 
 def fixed_limits(model: Model) -> str | None:

@@ -9,9 +9,8 @@ from tightrope.errors import UnfitError
 from tightrope.jit.state import Floats, Ints
 from tightrope.numerics.schedules import packed_schedule
 from tightrope.problem import checks, values
-from tightrope.problem.settings import Schedule, schedule
+from tightrope.problem.settings import Checks, Schedule, schedule
 
-Checks: TypeAlias = dict[str, Callable[[str, Any], Any]]
 Measure: TypeAlias = Callable[[Model, Floats, Ints], float | None]
 """Takes a table of cells and the order in which its rows are played."""
 

@@ -9,12 +9,12 @@ from tightrope.dispatch.core.job import Job, expected_usage
 from tightrope.dispatch.core.options import Options
 from tightrope.dispatch.core.table_stats import Finder, horizon_finder
 from tightrope.dispatch.theory import needs, units
-from tightrope.dispatch.theory.units import Checks
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger, tolerance
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
+from tightrope.problem.settings import Checks
 
 SETTINGS: Checks = units.SETTINGS | {"horizon": units.at_least_one}
 

@@ -20,11 +20,11 @@ from tightrope.dispatch.learners.regression import REWARD, spread
 from tightrope.dispatch.policies import auto
 from tightrope.dispatch.policies.auto import Auto
 from tightrope.dispatch.theory import units
-from tightrope.dispatch.theory.units import Checks
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
 from tightrope.problem import Problem
+from tightrope.problem.settings import Checks
 
 SETTINGS: Checks = auto.SETTINGS | {"horizon": units.at_least_one, "step": units.not_negative}
 
