@@ -9,7 +9,7 @@ from tightrope.allocate.policies.vqb import OptimaPath
 from tightrope.allocate.solvers.selection import solve_round
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import copy
+from tightrope.numerics.symmetric import copy
 from tightrope.tables.reader import read_table
 
 MARKS = 60
@@ -23,7 +23,7 @@ class KnownOptima(NamedTuple):
 
 @solve_round.register(KnownOptima)
 def _look_up(solver, current, out):
-    copy(solver.optima[current.ledger.clock[0].rounds - 1], out)
+    copy(out, solver.optima[current.ledger.clock[0].rounds - 1])
     return True
 
 

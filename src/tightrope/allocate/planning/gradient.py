@@ -13,9 +13,10 @@ import numpy as np
 from tightrope.allocate.core.operations import cost_curvature, cost_gradient, minimise, step
 from tightrope.allocate.planning.queues import Pricing, new_pricing, reprice, unit
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.jit.kernels import vectorised
 from tightrope.jit.state import Floats, Kept, Records, records
+from tightrope.numerics.symmetric import copy
 from tightrope.persistence.parts import stored
 
 _FIRST_STRIDE = 0.1
@@ -80,7 +81,7 @@ def _note_move(move: Floats, origin: Floats, target: Floats, widths: Floats) -> 
 
 @choose.register(AutoAfter)
 def _choose_after(policy: AutoAfter, current: Round) -> None:
-    copy(policy.planned, current.allocation)
+    copy(current.allocation, policy.planned)
 
 
 @update.register(AutoAfter)

@@ -13,10 +13,11 @@ from tightrope.allocate.planning import response, targets
 from tightrope.allocate.planning.response import Response
 from tightrope.allocate.planning.targets import Targets
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.jit.binding import load
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, Kept
+from tightrope.numerics.symmetric import copy
 from tightrope.persistence.parts import stored
 from tightrope.problem.derived import accounts_of
 
@@ -117,9 +118,9 @@ def _expect_row(policy: Planner, current: Round) -> None:
 
 @choose.register(Planner)
 def _choose(policy: Planner, current: Round) -> None:
-    copy(policy.prices, policy.planned_prices)
+    copy(policy.planned_prices, policy.prices)
     if policy.forecast.age[0] == 0 and not policy.known_before:
-        copy(policy.start, current.allocation)
+        copy(current.allocation, policy.start)
         return
     _expect_row(policy, current)
     _debt_after(policy, current, -1)

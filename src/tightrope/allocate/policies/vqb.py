@@ -28,12 +28,13 @@ from tightrope.allocate.core.operations import cost_gradient, excess_at, overlap
 from tightrope.allocate.solvers import selection
 from tightrope.allocate.solvers.bounds import largest_singular_value
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, choose, copy, start_point, update
+from tightrope.allocate.step.policy import Round, choose, start_point, update
 from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import UnfitError
 from tightrope.jit.kernels import inlined, kernel, operation
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.numerics.schedules import packed_schedule, scheduled
+from tightrope.numerics.symmetric import copy
 from tightrope.persistence.parts import stored
 from tightrope.problem import checks, values
 from tightrope.problem.settings import Checks, schedule
@@ -140,7 +141,7 @@ def _extend_optima_path(path: OptimaPath, current: Round, epoch: Epoch) -> None:
             for i in range(len(path.last)):
                 square += (path.latest[i] - path.last[i]) ** 2
             epoch.path_length += math.sqrt(square)
-        copy(path.latest, path.last)
+        copy(path.last, path.latest)
         epoch.has_optimum = True
 
 
@@ -197,7 +198,7 @@ def plan_again(policy: Vqb, current: Round) -> None:
 
 @choose.register(Vqb)
 def _choose(policy: Vqb, current: Round) -> None:
-    copy(policy.planned, current.allocation)
+    copy(current.allocation, policy.planned)
 
 
 @update.register(Vqb)

@@ -9,8 +9,9 @@ from tightrope.allocate.core.operations import cost_at, cost_curvature, cost_gra
 from tightrope.allocate.solvers import interior
 from tightrope.allocate.solvers.base import solve_round
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, copy
+from tightrope.allocate.step.policy import Round
 from tightrope.jit.state import Floats
+from tightrope.numerics.symmetric import copy
 
 _MOST_ITERATIONS = 400
 _MOST_HALVINGS = 40
@@ -34,7 +35,7 @@ def work_per_solve(model: Model) -> float:
 @solve_round.register(Newton)
 def _solve_round(solver: Newton, current: Round, out: Floats) -> bool:
     functions, cost, target = current.functions, solver.cost, solver.target
-    copy(current.domain.centre, out)
+    copy(out, current.domain.centre)
     met, best = False, np.inf  # The first target is always taken: it is the first point within the limits.
     for _ in range(_MOST_ITERATIONS):
         cost_gradient(functions, out, cost.linear)
@@ -50,7 +51,7 @@ def _solve_round(solver: Newton, current: Round, out: Floats) -> bool:
                 target[i] = 0.5 * (target[i] + out[i])
         gain = best - cost_at(functions, target)
         if gain > 0.0:
-            copy(target, out)
+            copy(out, target)
             best = cost_at(functions, out)
         if not gain > 1e-13 * abs(best):
             break

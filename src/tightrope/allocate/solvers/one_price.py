@@ -7,9 +7,10 @@ import numpy as np
 from tightrope.allocate.core.operations import cost_at, excess_at, minimise
 from tightrope.allocate.solvers.base import solve_round
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, copy
+from tightrope.allocate.step.policy import Round
 from tightrope.jit.state import Floats
 from tightrope.numerics.roots import MOST_TRIALS, is_closed, narrowed, trial
+from tightrope.numerics.symmetric import copy
 
 
 class OnePrice(NamedTuple):
@@ -41,7 +42,7 @@ def _solve_round(solver: OnePrice, current: Round, out: Floats) -> bool:
     above *= side
     if above <= 1e-12 * size:
         return True
-    copy(out, solver.behind)
+    copy(solver.behind, out)
     price[0] = side
     minimise(functions, domain, 0.0, price, solver.ahead)
     below = side * excess_at(functions, 0, solver.ahead)
@@ -59,7 +60,7 @@ def _solve_round(solver: OnePrice, current: Round, out: Floats) -> bool:
         minimise(functions, domain, 1.0 - share, price, out)
         excess = side * excess_at(functions, 0, out)
         above, below = (excess, below) if excess > 0.0 else (above, excess)
-        copy(out, solver.behind if excess > 0.0 else solver.ahead)
+        copy(solver.behind if excess > 0.0 else solver.ahead, out)
         bracket = narrowed(bracket, share, excess)
         if abs(excess) <= enough or is_closed(bracket):
             break

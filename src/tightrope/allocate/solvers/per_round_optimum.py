@@ -9,9 +9,10 @@ from tightrope.allocate.core.operations import cost_at
 from tightrope.allocate.solvers import selection
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
+from tightrope.numerics.symmetric import copy
 
 _MOST_WORK = 5e10
 _ROUNDS_PER_CHUNK = 256
@@ -45,11 +46,11 @@ def _solve(policy: Resolving, current: Round) -> None:
         optima.impossible_rounds += 1
     for i in range(len(policy.latest) if optima.rounds else 0):
         square += (policy.latest[i] - policy.planned[i]) ** 2
-    copy(policy.latest, policy.by_phase[:, optima.rounds % policy.by_phase.shape[1]])
+    copy(policy.by_phase[:, optima.rounds % policy.by_phase.shape[1]], policy.latest)
     optima.rounds += 1
     optima.cost += cost_at(current.functions, policy.latest)
     optima.path_length += math.sqrt(square)
-    copy(policy.latest, policy.planned)
+    copy(policy.planned, policy.latest)
 
 
 @choose.register(Resolving)

@@ -13,7 +13,7 @@ from tightrope.allocate.core.operations import cost_at, project, usage_of
 from tightrope.allocate.step.guard import admit, new_guard
 from tightrope.allocate.step.model import Guard, Model
 from tightrope.allocate.step.pacing import Pacing, new_pacing, note_time, restore_stated, share_out
-from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.jit.binding import load, load_all
 from tightrope.jit.kernels import Entry, inlined
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, records
@@ -24,6 +24,7 @@ from tightrope.ledger.extremes import note_extremes
 from tightrope.ledger.sizes import flag_if_outsized
 from tightrope.ledger.statements import statements
 from tightrope.ledger.sums import Sum
+from tightrope.numerics.symmetric import copy
 from tightrope.persistence.parts import Saved, history_of, stored
 from tightrope.problem.derived import accounts_of
 from tightrope.runtime import engine as runtime
@@ -127,7 +128,7 @@ def _play(state: AllocateState, cells: Floats, time: float, watch: bool) -> int:
         _choose(state)
         admit(state.hard_guard, current)
         if not math.isnan(state.recorded[0]):
-            copy(state.recorded, current.allocation)
+            copy(current.allocation, state.recorded)
     outsized = _measure_usage(state, watch)
     if outsized:
         clock.time, tempo.rounds, tempo.latest, tempo.gap = times_before
@@ -162,7 +163,7 @@ def _replay(
             _choose(state)
         if _play(state, table[row], times[row] if len(times) else -math.inf, False) != PLAYED:
             return position
-        copy(state.current.allocation, allocations[position])
+        copy(allocations[position], state.current.allocation)
         note_extremes(state.current.ledger, extremes)
     return len(order)
 

@@ -15,12 +15,13 @@ from tightrope.allocate.core.domain import lowest_within
 from tightrope.allocate.core.functions import add_prices, reach, usage_at
 from tightrope.allocate.core.quadratic import Bowl
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, copy
+from tightrope.allocate.step.policy import Round
 from tightrope.errors import InputError
 from tightrope.jit.kernels import inlined, kernel, operation
 from tightrope.jit.state import Floats, Ints, Records, records
 from tightrope.ledger.accounts import tolerance
 from tightrope.ledger.entries import room
+from tightrope.numerics.symmetric import copy
 from tightrope.problem.derived import accounts_of
 
 _ROUNDING = 2.0**-52
@@ -130,7 +131,7 @@ def _keeps_limits(guard: HardGuard, current: Round) -> bool:
 
 @kernel
 def _move_inside(guard: HardGuard, current: Round) -> None:
-    copy(current.allocation, guard.chosen)
+    copy(guard.chosen, current.allocation)
     _size_up(guard, current)
     for _ in range(_MOST_RESTARTS):
         if _approach(guard, current, guard.chosen, True):
@@ -145,14 +146,14 @@ def _move_inside(guard: HardGuard, current: Round) -> None:
             limit.breach = limit.unavoidable
             if _usage(current, limit, current.allocation) > limit.room + limit.breach:
                 rescues += 1
-                copy(current.allocation, guard.best)
+                copy(guard.best, current.allocation)
                 if rescues > _MOST_RESCUES or not _approach(guard, current, guard.best, False):
                     limit.breach = breach
-                    copy(guard.best, current.allocation)
+                    copy(current.allocation, guard.best)
     if in_conflict:
-        copy(current.allocation, guard.best)
+        copy(guard.best, current.allocation)
         if not _approach(guard, current, guard.chosen, False):
-            copy(guard.best, current.allocation)
+            copy(current.allocation, guard.best)
     for limit in guard.hard:
         guard.moved_by[limit.account] = limit.weight > 0.0
     _polish(guard, current)
@@ -198,15 +199,15 @@ def _polish(guard: HardGuard, current: Round) -> None:
                 limit.accuracy = max(0.5 * limit.rounding, 0.5 * rounding, 0.5 * limit.margin)
             elif attempt == 0:
                 limit.margin = -limit.accuracy
-        copy(current.allocation, guard.best)
+        copy(guard.best, current.allocation)
         if not _approach(guard, current, guard.best, False) and attempt >= 3:
-            copy(guard.best, current.allocation)
+            copy(current.allocation, guard.best)
 
 
 @kernel
 def _approach(guard: HardGuard, current: Round, origin: Floats, may_give_way: bool) -> bool:
     """Make the allocation the nearest to `origin` that meets every aim. Returns whether it got there."""
-    copy(origin, guard.distance.origin)
+    copy(guard.distance.origin, origin)
     for limit in guard.hard:
         limit.weight = limit.direction = limit.ascent = 0.0
     _probe(guard, current, 0.0)

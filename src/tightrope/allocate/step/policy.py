@@ -8,7 +8,7 @@ from tightrope.allocate.core.functions import Functions
 from tightrope.allocate.domains.building import Domain
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
-from tightrope.jit.kernels import inlined, operation
+from tightrope.jit.kernels import operation
 from tightrope.jit.state import Floats, Kept
 from tightrope.ledger.accounts import Ledger
 from tightrope.persistence.parts import stored
@@ -50,12 +50,6 @@ def choose(policy: Any, current: Round) -> None:
 def update(policy: Any, current: Round) -> None:
     """Learn from the allocation that was played, whoever chose it. The ledger has closed the round."""
     raise NotImplementedError
-
-
-@inlined
-def copy(source: Floats, target: Floats) -> None:
-    for i in range(len(target)):
-        target[i] = source[i]
 
 
 def start_point(model: Model, stated: PerItem | None) -> Floats:

@@ -20,11 +20,12 @@ import numpy as np
 
 from tightrope.allocate.core.operations import add_prices, cost_at, project, tangents_at
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, choose, copy, update
+from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.errors import InputError
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, Kept
+from tightrope.numerics.symmetric import copy
 from tightrope.problem import checks
 from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts import needs
@@ -109,7 +110,7 @@ def _update(policy: Bansap, current: Round) -> None:
     measure_ahead(core, functions, core.planned, point)
     ascend(core, policy.dual_step, 0.0)
     set_prices(core, 1.0, core.queues, policy.prices)
-    copy(point, core.planned)
+    copy(core.planned, point)
 
 
 POLICY = AllocateSpec(

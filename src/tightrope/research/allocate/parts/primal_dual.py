@@ -8,9 +8,10 @@ import numpy as np
 from tightrope.allocate.core.functions import usage_at
 from tightrope.allocate.core.operations import add_prices, cost_gradient, excess_at, step, tangents_at
 from tightrope.allocate.step.model import Model
-from tightrope.allocate.step.policy import Round, copy, start_point
+from tightrope.allocate.step.policy import Round, start_point
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Kept
+from tightrope.numerics.symmetric import copy
 
 
 class Core(NamedTuple):
@@ -40,7 +41,7 @@ def new_core(model: Model, settings: dict[str, Any]) -> Core:
 
 def play_planned(policy: Any, current: Round) -> None:
     """`choose`, for a policy whose `update` leaves the next allocation in its core."""
-    copy(policy.core.planned, current.allocation)
+    copy(current.allocation, policy.core.planned)
 
 
 @inlined
