@@ -216,7 +216,7 @@ def test_the_survey_bounds_the_gradient_of_a_full_quadratic():
     labels = np.array([scenario.table[f"label_{s}"][0] for s in range(5)])
     points = np.random.default_rng(0).choice([-7, 7], (500, 5))
     longest = np.linalg.norm(2 * (points @ samples.T - labels) @ samples, axis=1).max()
-    found = bounds.survey(model, cells, np.zeros(1, int))
+    found = bounds.gradient_bounds(model, cells, np.zeros(1, int))
     assert longest <= found.cost_gradient < 2 * longest
     assert found.limit_gradients == pytest.approx([1])
 

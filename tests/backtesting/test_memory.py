@@ -14,7 +14,7 @@ from tightrope.backtesting.api import prepare
 from tightrope.backtesting.rounds import round_order
 from tightrope.report import decisions
 from tightrope.sweeps.cells import Cell
-from tightrope.sweeps.problems import subject_of
+from tightrope.sweeps.problems import source_of
 
 sweep = import_module("tightrope.sweeps.sweep")
 JOBS = {"r_a": [1.0, 0.0] * 50, "r_b": [0.0, 1.0] * 50}
@@ -105,7 +105,7 @@ def test_a_comparison_is_refused_for_its_longest_horizon_before_the_shortest_run
 
 
 def test_a_comparison_uses_no_more_workers_than_fit(leave):
-    subject, cells = subject_of(dispatch(rounds=10**8), JOBS, None), [Cell({}, 0, 10**8)] * 20
+    subject, cells = source_of(dispatch(rounds=10**8), JOBS, None), [Cell({}, 0, 10**8)] * 20
     leave(10**10)
     assert [sweep._workers_that_fit(subject, cells, workers) for workers in (1, 2, 8)] == [1, 2, 2]
 

@@ -10,8 +10,8 @@ import tightrope as tr
 from tests.sweeps import cases
 from tightrope.sweeps import cluster as on_dask
 from tightrope.sweeps.cells import Cell
-from tightrope.sweeps.outcomes import Outcome
 from tightrope.sweeps.pools import ThisProcess
+from tightrope.sweeps.summaries import RunSummary
 from tightrope.sweeps.sweep import Task, _run
 
 
@@ -84,7 +84,7 @@ def test_one_worker_compiles_a_kernel_while_its_runs_wait():
 
         def finish(self):
             under_way.append(sorted((cell.policy, cell.rehearsal) for cell in self._waiting.values()))
-            return self._waiting.popitem()[0], Outcome("finished")
+            return self._waiting.popitem()[0], RunSummary("finished")
 
     kernels, under_way = ["a", "b", None] * 2, []
     tasks = {at: Task(Cell(str(kernel), at, 1), None, kernel) for at, kernel in enumerate(kernels)}

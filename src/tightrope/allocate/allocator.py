@@ -257,13 +257,13 @@ class Allocator(LivePolicy[Engine]):
         forecasts, first = np.full(model.forecast_row.width, math.nan), model.outcome_row.width
         if row is not None:
             model.forecast_row.read(row, forecasts)
-        for guard in model.guards:
+        for allowed in model.cell_ranges:
             if (
-                guard.cell >= first
-                and not np.isnan(value := forecasts[guard.cell - first])
-                and not guard.least <= value <= guard.most
+                allowed.cell >= first
+                and not np.isnan(value := forecasts[allowed.cell - first])
+                and not allowed.least <= value <= allowed.most
             ):
-                raise model.not_convex(guard.cell, value)
+                raise model.not_convex(allowed.cell, value)
         foresee(self._engine.state, forecasts)
 
     def _new_id(self) -> str:

@@ -15,8 +15,8 @@ from tightrope.problem import Problem
 from tightrope.problem.policy_index import kinds_of
 from tightrope.sweeps.candidates import chosen_policy
 from tightrope.sweeps.cells import failure
-from tightrope.sweeps.outcomes import outcome_of
-from tightrope.sweeps.problems import World, digest_of, subject_of
+from tightrope.sweeps.problems import World, digest_of, source_of
+from tightrope.sweeps.summaries import summary_of
 
 _MOST_ROUNDS = 200
 _TOLERANCE = 1e-5
@@ -64,11 +64,11 @@ def check_policy(
 
 
 def _given(problem: Any, data: Any) -> tuple[str, World]:
-    subject = subject_of(problem, data, None)
-    world = subject.world(subject.first_seed, min(subject.horizon, _MOST_ROUNDS))
+    source = source_of(problem, data, None)
+    world = source.world(source.first_seed, min(source.horizon, _MOST_ROUNDS))
     if world.problem.data.logged:
         raise InputError("a policy is checked on a table of every action's outcome, which a log is not")
-    return subject.name, world
+    return source.name, world
 
 
 def _faults(world: World, problem: Problem) -> Iterator[tuple[str, str]]:
@@ -81,13 +81,13 @@ def _faults(world: World, problem: Problem) -> Iterator[tuple[str, str]]:
         first = play(problem)
         play(untouched.replace(seed=problem.seed + 1))
         again = play(untouched)
-        outcome = outcome_of(first, problem)
+        summary = summary_of(first, problem)
     except UnfitError:
         raise
     except Exception as error:
-        outcome = failure(error)
-    if outcome.status != "finished":
-        yield "finishing", str(outcome.reason)
+        summary = failure(error)
+    if summary.status != "finished":
+        yield "finishing", str(summary.reason)
         return
     if _shared_random_state() != shared:
         yield (

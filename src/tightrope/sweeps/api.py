@@ -8,12 +8,12 @@ from typing import Any, Literal
 from tightrope.backtesting.prepared import unwatched
 from tightrope.errors import InputError, UnfitError, shown
 from tightrope.problem import Problem, checks
-from tightrope.sweeps.cache import Kept
-from tightrope.sweeps.candidates import DEFAULT, Entrant, entrants_of, misfit
+from tightrope.sweeps.cache import RunCache
+from tightrope.sweeps.candidates import DEFAULT, Candidate, candidates_of, misfit
 from tightrope.sweeps.cells import Cell
 from tightrope.sweeps.comparison import Comparison, Run, frames
-from tightrope.sweeps.outcomes import Outcome, Yardsticks
-from tightrope.sweeps.problems import Subject, subject_of
+from tightrope.sweeps.problems import ProblemSource, source_of
+from tightrope.sweeps.summaries import RunSummary, Yardsticks
 from tightrope.sweeps.sweep import Task, sweep
 
 MOST_RUNS, MOST_WORKERS = 100_000, 1024
@@ -67,42 +67,42 @@ def compare(
         workers = checks.whole("workers", workers, least=1, most=MOST_WORKERS)
     if scheduler is not None and checks.name("scheduler", scheduler) and workers is not None:
         raise InputError("workers counts local processes, and a scheduler has its own: give one or the other")
-    subject = subject_of(problem, data, sizes, sets_horizon=horizons is not None)
-    places = list(
-        product(_horizons(subject, horizons), range(subject.first_seed, subject.first_seed + seeds))
-    )
-    world = subject.world(*reversed(places[0]))
-    named = entrants_of(world.problem, policies, settings)
+    source = source_of(problem, data, sizes, sets_horizon=horizons is not None)
+    places = list(product(_horizons(source, horizons), range(source.first_seed, source.first_seed + seeds)))
+    world = source.world(*reversed(places[0]))
+    named = candidates_of(world.problem, policies, settings)
     checks.at_most_so_many("policies x settings x seeds x horizons", len(named) * len(places), MOST_RUNS)
-    unfit = {entrant.label: reason for entrant in named if (reason := misfit(world, entrant))}
-    entrants = _fitting(named, unfit)
+    unfit = {candidate.label: reason for candidate in named if (reason := misfit(world, candidate))}
+    candidates = _fitting(named, unfit)
 
     # The yardsticks of each world are worked out once, beside the run of `auto`, shown or not.
     yardsticks = checks.flag("yardsticks", yardsticks) and not world.problem.data.logged
     played = {DEFAULT.identity: DEFAULT} if yardsticks else {}
-    played |= {entrant.identity or entrant.label: entrant for entrant in entrants}
+    played |= {candidate.identity or candidate.label: candidate for candidate in candidates}
     tasks = {
-        (key, *place): _task(subject, each, *place, yardsticks)
+        (key, *place): _task(source, each, *place, yardsticks)
         for place in places
         for key, each in played.items()
     }
-    ran = sweep(subject, list(tasks.values()), Kept(folder), workers, scheduler, progress or unwatched)
-    outcomes, runs = dict(zip(tasks, ran, strict=True)), list[Run]()
+    ran = sweep(source, list(tasks.values()), RunCache(folder), workers, scheduler, progress or unwatched)
+    summaries, runs = dict(zip(tasks, ran, strict=True)), list[Run]()
 
-    references = {place: outcomes.get((DEFAULT.identity, *place), Outcome("finished")) for place in places}
-    for entrant in entrants:
-        own = {place: outcomes[entrant.identity or entrant.label, *place] for place in places}
-        if all(outcome.status == "unfit" for outcome in own.values()):
-            unfit[entrant.label] = str(own[places[0]].reason)
+    references = {
+        place: summaries.get((DEFAULT.identity, *place), RunSummary("finished")) for place in places
+    }
+    for candidate in candidates:
+        own = {place: summaries[candidate.identity or candidate.label, *place] for place in places}
+        if all(summary.status == "unfit" for summary in own.values()):
+            unfit[candidate.label] = str(own[places[0]].reason)
         else:
             runs += [
-                Run(entrant.label, *at, own[at], references[at].yardsticks or Yardsticks()) for at in own
+                Run(candidate.label, *at, own[at], references[at].yardsticks or Yardsticks()) for at in own
             ]
     _fitting(named, unfit)
     goal: Literal["reward", "cost"] = "reward" if world.problem.reward is not None else "cost"
     return Comparison(
-        name=subject.name,
-        story=subject.story,
+        name=source.name,
+        story=source.story,
         goal=goal,
         unfit=unfit,
         notes=world.replay.notes + _notes(world.problem, list(references.values())),
@@ -110,29 +110,29 @@ def compare(
     )
 
 
-def _horizons(subject: Subject, stated: object) -> list[int]:
+def _horizons(source: ProblemSource, stated: object) -> list[int]:
     if stated is None:
-        return [subject.horizon]
+        return [source.horizon]
     if not isinstance(stated, list | tuple | range) or not stated:
         raise InputError(f"horizons must be a list of at least one number of rounds, not {shown(stated)}")
     checks.at_most_so_many("horizons", len(stated), 100)
-    return sorted(set(map(subject.checked_horizon, stated)))
+    return sorted(set(map(source.checked_horizon, stated)))
 
 
-def _fitting(entrants: list[Entrant], unfit: Mapping[str, str]) -> list[Entrant]:
-    if not (fitting := [entrant for entrant in entrants if entrant.label not in unfit]):
+def _fitting(candidates: list[Candidate], unfit: Mapping[str, str]) -> list[Candidate]:
+    if not (fitting := [candidate for candidate in candidates if candidate.label not in unfit]):
         raise UnfitError(f"none of the policies fits: {next(iter(unfit.values()))}")
     return fitting
 
 
-def _task(subject: Subject, entrant: Entrant, horizon: int, seed: int, yardsticks: bool) -> Task:
-    cell = Cell(entrant.keys, seed, horizon, yardsticks and entrant.identity == DEFAULT.identity)
+def _task(source: ProblemSource, candidate: Candidate, horizon: int, seed: int, yardsticks: bool) -> Task:
+    cell = Cell(candidate.keys, seed, horizon, yardsticks and candidate.identity == DEFAULT.identity)
     return Task(
-        cell, entrant.identity and f"{subject.identity} {cell[1:]} {entrant.identity}", entrant.kernel
+        cell, candidate.identity and f"{source.identity} {cell[1:]} {candidate.identity}", candidate.kernel
     )
 
 
-def _notes(problem: Problem, references: list[Outcome]) -> list[str]:
+def _notes(problem: Problem, references: list[RunSummary]) -> list[str]:
     if problem.data.logged:
         return ["The table is a log that all seeds share, so no interval is narrower than that of one run."]
     notes = [f"Some yardsticks are missing: {each.reason}." for each in references if each.reason][:1]

@@ -13,7 +13,7 @@ import msgspec
 from tightrope.errors import InputError
 from tightrope.persistence.files import written_whole
 from tightrope.problem.custom import PolicyFile
-from tightrope.sweeps.outcomes import Outcome
+from tightrope.sweeps.summaries import RunSummary
 
 _PACKAGE = Path(__file__).parents[1]
 _NUMERICAL_LIBRARIES = ("numpy", "numba", "highspy")
@@ -45,7 +45,7 @@ def _digest(paths: Iterable[Path], start: str) -> str:
     return digest.hexdigest()
 
 
-class Kept:
+class RunCache:
     """Without a folder, or for a cell without an identity, nothing is kept."""
 
     def __init__(self, folder: str | os.PathLike[str] | None) -> None:
@@ -56,19 +56,19 @@ class Kept:
         except OSError as error:
             raise InputError(f"cannot keep runs in {folder}: {error.strerror}") from None
 
-    def get(self, identity: str | None) -> Outcome | None:
+    def get(self, identity: str | None) -> RunSummary | None:
         if (path := self._path(identity)) is None:
             return None
         try:
-            return msgspec.json.decode(path.read_bytes(), type=Outcome)
+            return msgspec.json.decode(path.read_bytes(), type=RunSummary)
         except (OSError, ValueError):
             return None
 
-    def put(self, identity: str | None, outcome: Outcome) -> None:
+    def put(self, identity: str | None, summary: RunSummary) -> None:
         """A failure may have been the machine's, so it is left to be tried again."""
-        if (path := self._path(identity)) is not None and outcome.status != "failed":
+        if (path := self._path(identity)) is not None and summary.status != "failed":
             with written_whole(path) as file:
-                file.write(msgspec.json.encode(outcome))
+                file.write(msgspec.json.encode(summary))
 
     def _path(self, identity: str | None) -> Path | None:
         if self._cells is None or identity is None:

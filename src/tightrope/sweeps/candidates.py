@@ -1,4 +1,4 @@
-"""The policies of a comparison, one entrant for each combination of settings."""
+"""The policies of a comparison, one candidate for each combination of settings."""
 
 import json
 import math
@@ -17,10 +17,10 @@ from tightrope.research.allocate.parts.settings import NeedsTableError
 from tightrope.sweeps.cache import digest_beside
 from tightrope.sweeps.problems import World
 
-MOST_ENTRANTS = 1_000
+MOST_CANDIDATES = 1_000
 
 
-class Entrant(NamedTuple):
+class Candidate(NamedTuple):
     label: str
     keys: dict[str, Any]
     """The problem's `policy`."""
@@ -29,11 +29,11 @@ class Entrant(NamedTuple):
 
     @property
     def kernel(self) -> str | None:
-        """Entrants with the same one run the same compiled code; None for plain Python."""
+        """Candidates with the same one run the same compiled code; None for plain Python."""
         return name if isinstance(name := self.keys["name"], str) else None
 
 
-DEFAULT = Entrant("auto", {"name": "auto"}, "auto {}")
+DEFAULT = Candidate("auto", {"name": "auto"}, "auto {}")
 
 
 def built_in(kind: str) -> list[str]:
@@ -51,12 +51,12 @@ def chosen_policy(stated: object) -> tuple[PolicyChoice, str]:
     return choice, ""
 
 
-def entrants_of(problem: Problem, policies: Any, settings: Any) -> list[Entrant]:
+def candidates_of(problem: Problem, policies: Any, settings: Any) -> list[Candidate]:
     if policies is None:
         policies = [*built_in(problem.kind), *filter(None, [problem.policy.own])]
     if not isinstance(policies, list | tuple) or not policies:
         raise InputError(f"policies must be a list of at least one policy, not {shown(policies)}")
-    grids, entrants, names = checks.table("settings", settings or {}), dict[str, Entrant](), []
+    grids, candidates, names = checks.table("settings", settings or {}), dict[str, Candidate](), []
     for stated in policies:
         choice, code = chosen_policy(stated)
         names.append(choice.name)
@@ -65,21 +65,21 @@ def entrants_of(problem: Problem, policies: Any, settings: Any) -> list[Entrant]
         for varied in _combinations(f"settings.{choice.name}", grids.get(choice.name, {})):
             own = {**choice.settings, **varied}
             label = " ".join([choice.name, *(f"{key}={_as_text(value)}" for key, value in own.items())])
-            if label in entrants:
+            if label in candidates:
                 raise InputError(f"the policy {label} is named twice")
             every = dict(sorted({**inherited, **own}.items()))
             identity = f"{choice.name}{code} {every}" if code or not choice.own else None
-            entrants[label] = Entrant(label, {"name": choice.own or choice.name, **every}, identity)
-            checks.at_most_so_many("policies x settings", len(entrants), MOST_ENTRANTS)
+            candidates[label] = Candidate(label, {"name": choice.own or choice.name, **every}, identity)
+            checks.at_most_so_many("policies x settings", len(candidates), MOST_CANDIDATES)
     for name in grids.keys() - set(names):
         raise InputError(f"there are settings for {name!r}, which is not compared; {hint(name, names)}")
-    return list(entrants.values())
+    return list(candidates.values())
 
 
-def misfit(world: World, entrant: Entrant) -> str | None:
+def misfit(world: World, candidate: Candidate) -> str | None:
     """Why the policy does not fit, as far as that shows before a run. A wrong setting is an error."""
     try:
-        problem = world.problem.replace(policy=entrant.keys)
+        problem = world.problem.replace(policy=candidate.keys)
         if problem.kind == "allocate":
             new_policy(Model(problem))
         else:
@@ -96,7 +96,7 @@ def _combinations(key: str, grid: object) -> Iterator[dict[str, Any]]:
     for name, values in lists.items():
         if name == "name" or not isinstance(values, list | tuple) or not values:
             raise InputError(f"{key}.{name} must list the values of a setting to try, not be {shown(values)}")
-    checks.at_most_so_many(key, math.prod(map(len, lists.values())), MOST_ENTRANTS)
+    checks.at_most_so_many(key, math.prod(map(len, lists.values())), MOST_CANDIDATES)
     for values in product(*lists.values()):
         yield dict(parse_policy(key, dict(zip(lists, values, strict=True))).settings)
 

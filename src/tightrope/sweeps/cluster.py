@@ -10,9 +10,9 @@ import distributed
 from tightrope.errors import InputError
 from tightrope.sweeps.cache import code_digest
 from tightrope.sweeps.cells import Cell, failure, packed, receive, release, run_packed
-from tightrope.sweeps.outcomes import Outcome
 from tightrope.sweeps.pools import DIED, Pool
-from tightrope.sweeps.problems import Subject
+from tightrope.sweeps.problems import ProblemSource
+from tightrope.sweeps.summaries import RunSummary
 
 _CONNECTING_SECONDS = 10
 _MOST_UNDER_WAY = 10_000
@@ -22,15 +22,15 @@ _log = logging.getLogger("tightrope.compare")
 class _Delivery(distributed.WorkerPlugin):  # type: ignore[misc]
     """Goes to the scheduler once, and from there to each worker, even one that joins later."""
 
-    def __init__(self, token: str, subject: bytes) -> None:
-        self.name, self.subject, self.code = token, subject, code_digest()
+    def __init__(self, token: str, source: bytes) -> None:
+        self.name, self.source, self.code = token, source, code_digest()
 
     def setup(self, worker: Any) -> None:
         if self.code != code_digest():
             raise InputError(
                 "it needs this machine's versions of tightrope, Python, NumPy, Numba and highspy"
             )
-        receive(self.name, self.subject)
+        receive(self.name, self.source)
 
     def teardown(self, worker: Any) -> None:
         release(self.name)
@@ -39,9 +39,9 @@ class _Delivery(distributed.WorkerPlugin):  # type: ignore[misc]
 class Cluster(Pool):
     room = _MOST_UNDER_WAY
 
-    def __init__(self, subject: Subject, address: str) -> None:
+    def __init__(self, source: ProblemSource, address: str) -> None:
         self._token, self._address = f"tightrope-{token_hex(8)}", address
-        delivery = _Delivery(self._token, packed(subject))
+        delivery = _Delivery(self._token, packed(source))
         try:
             self._client = distributed.Client(address, timeout=_CONNECTING_SECONDS, set_as_default=False)
         except (OSError, TypeError, ValueError) as error:
@@ -64,7 +64,7 @@ class Cluster(Pool):
         self._running[future] = number, cell
         self._finished.add(future)
 
-    def finish(self) -> tuple[int, Outcome]:
+    def finish(self) -> tuple[int, RunSummary]:
         while True:
             # Dask blames a death on every cell that was queued at that worker, so each is tried again alone.
             if not self._running:
@@ -76,7 +76,7 @@ class Cluster(Pool):
                 return number, future.result()
             except distributed.KilledWorker:
                 if number in self._retried:
-                    return number, Outcome("failed", DIED)
+                    return number, RunSummary("failed", DIED)
                 self._suspects.append((number, cell))
             except (CancelledError, OSError):
                 raise InputError(f"lost the Dask scheduler at {self._address}") from None

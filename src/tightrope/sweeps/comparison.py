@@ -11,7 +11,7 @@ import msgspec
 import polars as pl
 
 from tightrope.sweeps.intervals import interval
-from tightrope.sweeps.outcomes import Account, Outcome, Yardsticks
+from tightrope.sweeps.summaries import Account, RunSummary, Yardsticks
 
 _YARDSTICKS = (
     "optimum",
@@ -67,14 +67,14 @@ class Run(NamedTuple):
     policy: str
     horizon: int
     seed: int
-    outcome: Outcome
+    summary: RunSummary
     yardsticks: Yardsticks
 
 
 def frames(runs: Sequence[Run], goal: str) -> dict[str, Any]:
     """A comparison's four tables. Differences are from the policy of the first run."""
     sign = 1.0 if goal == "reward" else -1.0
-    first = {run[1:3]: run.outcome for run in runs if run.policy == runs[0].policy}
+    first = {run[1:3]: run.summary for run in runs if run.policy == runs[0].policy}
     lines = [_line(run, first[run[1:3]], sign) for run in runs]
     described = _KEYS | {"status": pl.String, "reason": pl.String, "rounds": pl.Int64}
     numbers = dict.fromkeys(("objective", *_FIGURES, *_YARDSTICKS), pl.Float64)
@@ -90,26 +90,26 @@ def _keys(run: Run) -> dict[str, Any]:
     return dict(zip(_KEYS, run, strict=False))
 
 
-def _mean(outcome: Outcome) -> float:
-    return outcome.curve.objective[-1] / outcome.curve.round[-1]
+def _mean(summary: RunSummary) -> float:
+    return summary.curve.objective[-1] / summary.curve.round[-1]
 
 
-def _line(run: Run, first: Outcome, sign: float) -> dict[str, Any]:
-    outcome, totals, optima = run.outcome, run.yardsticks.totals, run.yardsticks.optima
-    line = _keys(run) | {"status": outcome.status, "reason": outcome.reason} | totals
-    if outcome.status != "finished":
+def _line(run: Run, first: RunSummary, sign: float) -> dict[str, Any]:
+    summary, totals, optima = run.summary, run.yardsticks.totals, run.yardsticks.optima
+    line = _keys(run) | {"status": summary.status, "reason": summary.reason} | totals
+    if summary.status != "finished":
         return line
-    curve, best = outcome.curve, totals.get("optimum", totals.get("hindsight"))
+    curve, best = summary.curve, totals.get("optimum", totals.get("hindsight"))
     line |= {
         "rounds": curve.round[-1],
         "objective": curve.objective[-1],
-        "mean_objective": _mean(outcome),
-        "difference": _mean(outcome) - _mean(first) if first.status == "finished" else None,
+        "mean_objective": _mean(summary),
+        "difference": _mean(summary) - _mean(first) if first.status == "finished" else None,
         "regret": None if best is None else sign * (best - curve.objective[-1]) + 0.0,
         "dynamic_regret": optima and curve.objective[-1] - optima[-1],
     }
     for name in ("shortfall", "worst_shortfall"):
-        amounts = [(getattr(account, name), abs(account.allowance)) for account in outcome.accounts]
+        amounts = [(getattr(account, name), abs(account.allowance)) for account in summary.accounts]
         line[name] = max((amount for amount, _ in amounts), default=0.0)
         if curve.shortfall_share is not None:
             line[f"{name}_share"] = max((amount / allowance for amount, allowance in amounts), default=0.0)
@@ -117,15 +117,15 @@ def _line(run: Run, first: Outcome, sign: float) -> dict[str, Any]:
 
 
 def _table(
-    runs: Sequence[Run], lines: Sequence[dict[str, Any]], first: Mapping[tuple[Any, ...], Outcome]
+    runs: Sequence[Run], lines: Sequence[dict[str, Any]], first: Mapping[tuple[Any, ...], RunSummary]
 ) -> pl.DataFrame:
     groups, rows = defaultdict(list), []
     for run, line in zip(runs, lines, strict=True):
         groups[run.policy, run.horizon].append((run, line))
     for (policy, horizon), group in groups.items():
-        finished = [run for run, _ in group if run.outcome.status == "finished"]
+        finished = [run for run, _ in group if run.summary.status == "finished"]
         # Seeds share a log's rows, so their mean is taken to be no surer than one of them.
-        errors = [(run.outcome.log_error, first[run[1:3]].log_error) for run in finished] or [(0.0, 0.0)]
+        errors = [(run.summary.log_error, first[run[1:3]].log_error) for run in finished] or [(0.0, 0.0)]
         least = {"mean_objective": fmean(own for own, _ in errors)}
         if policy != runs[0].policy:
             least["difference"] = fmean(math.hypot(*pair) for pair in errors)
@@ -142,7 +142,7 @@ def _table(
 
 
 def _accounts(runs: Sequence[Run]) -> pl.DataFrame:
-    lines = [(*run[:3], *msgspec.structs.astuple(each)) for run in runs for each in run.outcome.accounts]
+    lines = [(*run[:3], *msgspec.structs.astuple(each)) for run in runs for each in run.summary.accounts]
     schema = dict.fromkeys(Account.__struct_fields__, pl.Float64) | {
         "account": pl.String,
         "breaches": pl.Int64,
@@ -151,7 +151,7 @@ def _accounts(runs: Sequence[Run]) -> pl.DataFrame:
 
 
 def _curve(run: Run, sign: float) -> pl.DataFrame:
-    curve, optimum = run.outcome.curve, run.yardsticks.totals.get("optimum")
+    curve, optimum = run.summary.curve, run.yardsticks.totals.get("optimum")
     count, optima = len(curve.round), run.yardsticks.optima
     columns = {name: [value] * count for name, value in _keys(run).items()} | {
         name: values or [None] * count for name, values in msgspec.structs.asdict(curve).items()

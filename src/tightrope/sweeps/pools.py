@@ -9,8 +9,8 @@ from typing import Any
 import loky
 
 from tightrope.sweeps.cells import Cell, failure, packed, receive, run_cell, run_packed
-from tightrope.sweeps.outcomes import Outcome
-from tightrope.sweeps.problems import Subject
+from tightrope.sweeps.problems import ProblemSource
+from tightrope.sweeps.summaries import RunSummary
 
 DIED = "the worker that ran it died each time, perhaps for lack of memory"
 _IDLE_SECONDS = 60
@@ -25,7 +25,7 @@ class Pool(ABC):
     def start(self, number: int, cell: Cell) -> None: ...
 
     @abstractmethod
-    def finish(self) -> tuple[int, Outcome]:
+    def finish(self) -> tuple[int, RunSummary]:
         """Wait for any one of the cells that were started."""
 
     @abstractmethod
@@ -35,15 +35,15 @@ class Pool(ABC):
 class ThisProcess(Pool):
     room = 1
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject, self._waiting = subject, dict[int, Cell]()
+    def __init__(self, source: ProblemSource) -> None:
+        self._source, self._waiting = source, dict[int, Cell]()
 
     def start(self, number: int, cell: Cell) -> None:
         self._waiting[number] = cell
 
-    def finish(self) -> tuple[int, Outcome]:
+    def finish(self) -> tuple[int, RunSummary]:
         number, cell = self._waiting.popitem()
-        return number, run_cell(self._subject, cell)
+        return number, run_cell(self._source, cell)
 
     def close(self) -> None:
         self._waiting.clear()
@@ -52,10 +52,10 @@ class ThisProcess(Pool):
 class Processes(Pool):
     """Each worker is an executor of its own, so that one that dies takes only its own cell with it."""
 
-    def __init__(self, subject: Subject, workers: int) -> None:
-        self.room, self._subject = workers, packed(subject)
+    def __init__(self, source: ProblemSource, workers: int) -> None:
+        self.room, self._source = workers, packed(source)
         self._idle: list[Any] = []
-        self._running: dict[Future[Outcome], tuple[Any, int, Cell]] = {}
+        self._running: dict[Future[RunSummary], tuple[Any, int, Cell]] = {}
         self._retried: set[int] = set()
         # loky replaces a worker whose memory has grown, as compiling makes it, and then warns.
         warnings.filterwarnings("ignore", "A worker (stopped|was restarted) while", module="loky")
@@ -69,7 +69,7 @@ class Processes(Pool):
             worker.shutdown()
             self.start(number, cell)
 
-    def finish(self) -> tuple[int, Outcome]:
+    def finish(self) -> tuple[int, RunSummary]:
         while True:
             future = wait(self._running, return_when=FIRST_COMPLETED).done.pop()
             (worker, number, cell), error = self._running.pop(future), future.exception()
@@ -78,7 +78,7 @@ class Processes(Pool):
                 return number, future.result() if error is None else failure(error)
             worker.shutdown()
             if number in self._retried:
-                return number, Outcome("failed", DIED)
+                return number, RunSummary("failed", DIED)
             self._retried.add(number)
             self.start(number, cell)
 
@@ -88,10 +88,10 @@ class Processes(Pool):
 
     def _new_worker(self) -> Any:
         return loky.ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(self._subject,)
+            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(self._source,)
         )
 
 
-def _begin(subject: bytes) -> None:
+def _begin(source: bytes) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the command, which then ends its workers.
-    receive("", subject)
+    receive("", source)

@@ -40,7 +40,7 @@ class Need(NamedTuple):
     """What another process needs on top of that."""
 
 
-class Subject(ABC):
+class ProblemSource(ABC):
     name: str
     story: str | None = None
     """Only a simulated one has a story."""
@@ -60,7 +60,7 @@ class Subject(ABC):
         return checks.whole("each horizon", stated, least=1, most=self.longest)
 
 
-class Simulated(Subject):
+class Simulated(ProblemSource):
     def __init__(self, name: str, sizes: Mapping[str, Any] | None) -> None:
         self.name, self.story, self.sizes = name, catalogue.story(name), catalogue.arguments(name, sizes)
         self.horizon, self.longest = catalogue.default_rounds(name), catalogue.MOST_ROUNDS
@@ -88,7 +88,7 @@ class Simulated(Subject):
         return vars(self) | {"_latest": {}}
 
 
-class Recorded(Subject):
+class Recorded(ProblemSource):
     """A user's table, which is read once and then sent to each worker.
 
     With `sets_horizon`, a run's length becomes its problem's horizon; otherwise the problem is as stated.
@@ -139,9 +139,9 @@ def digest_of(table: Table | LongTable) -> str:
     return digest.hexdigest()
 
 
-def subject_of(
+def source_of(
     problem: Any, data: Any, sizes: Mapping[str, Any] | None, sets_horizon: bool = False
-) -> Subject:
+) -> ProblemSource:
     if isinstance(problem, str) and problem in catalogue.names():
         if data is not None:
             raise InputError(f"{problem} is a scenario, which simulates its own data")

@@ -11,11 +11,11 @@ import loky
 from tightrope.backtesting.prepared import Progress
 from tightrope.errors import needing_extra
 from tightrope.memory import available_memory, require_memory
-from tightrope.sweeps.cache import Kept
+from tightrope.sweeps.cache import RunCache
 from tightrope.sweeps.cells import Cell
-from tightrope.sweeps.outcomes import Outcome
 from tightrope.sweeps.pools import Pool, Processes, ThisProcess
-from tightrope.sweeps.problems import Subject
+from tightrope.sweeps.problems import ProblemSource
+from tightrope.sweeps.summaries import RunSummary
 
 _log = logging.getLogger("tightrope.compare")
 _BYTES_A_WORKER = 200_000_000
@@ -28,35 +28,35 @@ class Task(NamedTuple):
 
 
 def sweep(
-    subject: Subject,
+    source: ProblemSource,
     tasks: Sequence[Task],
-    kept: Kept,
+    kept: RunCache,
     workers: int | None,
     scheduler: str | None,
     progress: Progress,
-) -> list[Outcome]:
-    """Each task's outcome. `progress` starts at the number that were kept."""
-    outcomes = {number: found for number, task in enumerate(tasks) if (found := kept.get(task.identity))}
-    missing = {number: task for number, task in enumerate(tasks) if number not in outcomes}
-    progress(len(outcomes), len(tasks))
+) -> list[RunSummary]:
+    """Each task's summary. `progress` starts at the number that were kept."""
+    summaries = {number: found for number, task in enumerate(tasks) if (found := kept.get(task.identity))}
+    missing = {number: task for number, task in enumerate(tasks) if number not in summaries}
+    progress(len(summaries), len(tasks))
     if missing:
         if scheduler is None:
-            workers = _workers_that_fit(subject, [task.cell for task in missing.values()], workers)
-        with closing(_pool(subject, workers, scheduler)) as pool:
-            for number, outcome in _run(pool, missing):
-                kept.put(tasks[number].identity, outcome)
-                outcomes[number] = outcome
-                progress(len(outcomes), len(tasks))
-    return [outcomes[number] for number in range(len(tasks))]
+            workers = _workers_that_fit(source, [task.cell for task in missing.values()], workers)
+        with closing(_pool(source, workers, scheduler)) as pool:
+            for number, summary in _run(pool, missing):
+                kept.put(tasks[number].identity, summary)
+                summaries[number] = summary
+                progress(len(summaries), len(tasks))
+    return [summaries[number] for number in range(len(tasks))]
 
 
-def _workers_that_fit(subject: Subject, cells: list[Cell], workers: int | None) -> int | None:
+def _workers_that_fit(source: ProblemSource, cells: list[Cell], workers: int | None) -> int | None:
     """Fewer than were asked for, if they would not fit in memory together. The results are the same."""
     horizon = max(cell.horizon for cell in cells)
-    need = subject.memory_needed(horizon, any(cell.yardsticks for cell in cells))
+    need = source.memory_needed(horizon, any(cell.yardsticks for cell in cells))
     require_memory(
         need.run,
-        f"each run of {horizon:,} rounds on {subject.name}",
+        f"each run of {horizon:,} rounds on {source.name}",
         "use a shorter horizon or data.rounds, or a smaller problem",
     )
     fitting = max(1, available_memory() // (need.run + need.table + _BYTES_A_WORKER))
@@ -66,15 +66,15 @@ def _workers_that_fit(subject: Subject, cells: list[Cell], workers: int | None) 
     return fitting
 
 
-def _pool(subject: Subject, workers: int | None, scheduler: str | None) -> Pool:
+def _pool(source: ProblemSource, workers: int | None, scheduler: str | None) -> Pool:
     if scheduler is not None:
         with needing_extra("dask"):
             from tightrope.sweeps.cluster import Cluster
-        return Cluster(subject, scheduler)
-    return ThisProcess(subject) if workers == 1 else Processes(subject, workers or loky.cpu_count())
+        return Cluster(source, scheduler)
+    return ThisProcess(source) if workers == 1 else Processes(source, workers or loky.cpu_count())
 
 
-def _run(pool: Pool, tasks: dict[int, Task]) -> Iterator[tuple[int, Outcome]]:
+def _run(pool: Pool, tasks: dict[int, Task]) -> Iterator[tuple[int, RunSummary]]:
     """One worker rehearses each kernel while its cells wait, so that the others find it in the disk cache."""
     waiting: dict[str | None, list[int]] = defaultdict(list)
     for number, task in tasks.items():
@@ -90,8 +90,8 @@ def _run(pool: Pool, tasks: dict[int, Task]) -> Iterator[tuple[int, Outcome]]:
             number, under_way = queue.popleft(), under_way + 1
             cell = tasks[number].cell if number >= 0 else tasks[-1 - number].cell._replace(rehearsal=True)
             pool.start(number, cell)
-        (number, outcome), under_way = pool.finish(), under_way - 1
+        (number, summary), under_way = pool.finish(), under_way - 1
         if number < 0:
             queue = deque(sorted([*queue, *rehearsed[number]]))
         else:
-            yield number, outcome
+            yield number, summary

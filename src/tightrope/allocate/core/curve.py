@@ -7,8 +7,8 @@ chained through their field `inner`, so that only those in use are compiled. The
 
 from typing import Any, NamedTuple
 
-from tightrope.allocate.core.domain import Domain, lowest_within
-from tightrope.allocate.core.quadratic import Bowl
+from tightrope.allocate.core.domain import Domain, argmin_over
+from tightrope.allocate.core.quadratic import DiagonalQuadratic
 from tightrope.jit.kernels import operation
 from tightrope.jit.state import Floats
 
@@ -38,6 +38,6 @@ def add_curvature(curves: Any, owner: int, point: Floats, out: Floats) -> None:
 
 
 @operation
-def lowest(curves: Any, domain: Domain, bowl: Bowl, out: Floats) -> None:
-    """Minimise the bowl plus the curves, each times its owner's multiplier, over the domain."""
-    lowest_within(domain, curves, bowl, out)
+def argmin(curves: Any, domain: Domain, quadratic: DiagonalQuadratic, out: Floats) -> None:
+    """Minimise the quadratic plus the curves, each times its owner's multiplier, over the domain."""
+    argmin_over(domain, curves, quadratic, out)

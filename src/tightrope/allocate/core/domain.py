@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from tightrope.allocate.core.quadratic import Bowl, lowest_along
+from tightrope.allocate.core.quadratic import DiagonalQuadratic, argmin_along
 from tightrope.jit.kernels import kernel, operation
 from tightrope.jit.state import Floats, Ints
 
@@ -21,20 +21,26 @@ class Domain(NamedTuple):
     """For each variable a number from 0, which it shares with those that a set ties it to."""
     sets: Any
     """A chain with one link per kind of set, so that only the kinds in use are compiled."""
-    projecting: Bowl
+    projecting: DiagonalQuadratic
     """Scratch space for `project`, with no slope and an even curvature."""
 
 
 @operation
-def confine(sets: Any, domain: Domain, curves: Any, bowl: Bowl, out: Floats) -> None:
+def confine(sets: Any, domain: Domain, curves: Any, quadratic: DiagonalQuadratic, out: Floats) -> None:
     """Turn the lowest point within the box, in `out`, into the lowest within the sets."""
 
 
 @kernel
-def lowest_within(domain: Domain, curves: Any, bowl: Bowl, out: Floats) -> None:
-    """Minimise a bowl plus separable curves over the domain."""
+def argmin_over(domain: Domain, curves: Any, quadratic: DiagonalQuadratic, out: Floats) -> None:
+    """Minimise a quadratic plus separable curves over the domain."""
     for i in range(len(out)):
-        out[i] = lowest_along(
-            curves, i, bowl.origin[i], bowl.slope[i], bowl.curvature[i], domain.lower[i], domain.upper[i]
+        out[i] = argmin_along(
+            curves,
+            i,
+            quadratic.origin[i],
+            quadratic.slope[i],
+            quadratic.curvature[i],
+            domain.lower[i],
+            domain.upper[i],
         )
-    confine(domain.sets, domain, curves, bowl, out)
+    confine(domain.sets, domain, curves, quadratic, out)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.allocate.core.quadratic import Bowl
+from tightrope.allocate.core.quadratic import DiagonalQuadratic
 from tightrope.jit.binding import Bound
 from tightrope.jit.kernels import inlined, kernel, vectorised
 from tightrope.jit.state import Floats
@@ -44,7 +44,7 @@ class Functions(NamedTuple):
     curved_limits: bool
     tangents: AffineLimits
     multipliers: Floats
-    bowl: Bowl
+    quadratic: DiagonalQuadratic
     offsets: Floats
     """A constant in each account's usage, and lastly in the cost. It makes a tangent exact at its point."""
     bends: Floats

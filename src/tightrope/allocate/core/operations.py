@@ -9,8 +9,8 @@ gradient), `reach` or `overlaps`.
 
 from typing import Any
 
-from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, lowest, value_of
-from tightrope.allocate.core.domain import Domain, lowest_within
+from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, argmin, value_of
+from tightrope.allocate.core.domain import Domain, argmin_over
 from tightrope.allocate.core.functions import AffineLimits, add_prices, overlaps, reach, usage_at
 from tightrope.jit.kernels import inlined, kernel, operation
 from tightrope.jit.state import Floats
@@ -73,7 +73,7 @@ def excess_at(functions: Any, k: int, point: Floats) -> float:
 @operation
 def tangents_at(functions: Any, point: Floats) -> AffineLimits:
     """The limits with their gradients at `point` as usage. They hold until the next call."""
-    limits, gradient = functions.limits, functions.bowl.slope
+    limits, gradient = functions.limits, functions.quadratic.slope
     tangents: AffineLimits = functions.tangents
     for k in range(len(limits.signs) if functions.curved_limits else 0):
         for entry in range(limits.starts[k], limits.starts[k + 1]):
@@ -90,7 +90,7 @@ def add_parts(functions: Any, point: Floats, share: float, costs: Floats, usage:
 
     The parts mean something only as sums over `Model.blocks`.
     """
-    cost, limits, values = functions.cost, functions.limits, functions.bowl.slope
+    cost, limits, values = functions.cost, functions.limits, functions.quadratic.slope
     for i in range(len(point)):
         values[i] = (cost.linear[i] + cost.quadratic[i] * point[i]) * point[i]
     add_values(functions.curves, len(limits.signs), point, values)
@@ -107,12 +107,12 @@ def add_parts(functions: Any, point: Floats, share: float, costs: Floats, usage:
 
 
 @kernel
-def _lowest_at_prices(functions: Any, domain: Domain, weight: float, prices: Floats, out: Floats) -> None:
-    add_prices(functions.limits, prices, functions.bowl.slope)
+def _argmin_at_prices(functions: Any, domain: Domain, weight: float, prices: Floats, out: Floats) -> None:
+    add_prices(functions.limits, prices, functions.quadratic.slope)
     for k in range(len(prices) if functions.curved_limits else 0):
         functions.multipliers[k] = functions.limits.signs[k] * max(prices[k], 0.0)
     functions.multipliers[len(prices)] = weight
-    lowest(functions.curves, domain, functions.bowl, out)
+    argmin(functions.curves, domain, functions.quadratic, out)
 
 
 @operation
@@ -120,21 +120,21 @@ def step(
     functions: Any, domain: Domain, origin: Floats, slope: Floats, prices: Floats, steps: Floats, out: Floats
 ) -> None:
     """Minimise `slope . y + prices . excess(y) + sum((y - origin)**2 / (2 * steps))` over the domain."""
-    bowl = functions.bowl
+    quadratic = functions.quadratic
     for i in range(len(out)):
-        bowl.origin[i], bowl.slope[i] = origin[i], slope[i]
-        bowl.curvature[i] = 0.5 / max(steps[i], _SHORTEST_STEP)
-    _lowest_at_prices(functions, domain, 0.0, prices, out)
+        quadratic.origin[i], quadratic.slope[i] = origin[i], slope[i]
+        quadratic.curvature[i] = 0.5 / max(steps[i], _SHORTEST_STEP)
+    _argmin_at_prices(functions, domain, 0.0, prices, out)
 
 
 @operation
 def minimise(functions: Any, domain: Domain, weight: float, prices: Floats, out: Floats) -> None:
     """Minimise `weight * cost(y) + prices . excess(y)` over the domain."""
-    bowl, cost = functions.bowl, functions.cost
+    quadratic, cost = functions.quadratic, functions.cost
     for i in range(len(out)):
-        bowl.origin[i], bowl.slope[i] = 0.0, weight * cost.linear[i]
-        bowl.curvature[i] = weight * cost.quadratic[i]
-    _lowest_at_prices(functions, domain, weight, prices, out)
+        quadratic.origin[i], quadratic.slope[i] = 0.0, weight * cost.linear[i]
+        quadratic.curvature[i] = weight * cost.quadratic[i]
+    _argmin_at_prices(functions, domain, weight, prices, out)
 
 
 @operation
@@ -142,11 +142,14 @@ def minimise_near(
     functions: Any, domain: Domain, origin: Floats, pull: Floats, prices: Floats, out: Floats
 ) -> None:
     """Minimise `cost(y) + prices . excess(y) + sum(pull * (y - origin)**2 / 2)` over the domain."""
-    bowl, cost = functions.bowl, functions.cost
+    quadratic, cost = functions.quadratic, functions.cost
     for i in range(len(out)):
-        bowl.origin[i], bowl.slope[i] = origin[i], cost.linear[i] + 2.0 * cost.quadratic[i] * origin[i]
-        bowl.curvature[i] = cost.quadratic[i] + 0.5 * pull[i]
-    _lowest_at_prices(functions, domain, 1.0, prices, out)
+        quadratic.origin[i], quadratic.slope[i] = (
+            origin[i],
+            cost.linear[i] + 2.0 * cost.quadratic[i] * origin[i],
+        )
+        quadratic.curvature[i] = cost.quadratic[i] + 0.5 * pull[i]
+    _argmin_at_prices(functions, domain, 1.0, prices, out)
 
 
 @operation
@@ -154,4 +157,4 @@ def project(domain: Any, point: Floats, out: Floats) -> None:
     """The point of the domain that is nearest to `point`."""
     for i in range(len(out)):
         domain.projecting.origin[i] = point[i]
-    lowest_within(domain, domain, domain.projecting, out)  # A domain has no curves of its own.
+    argmin_over(domain, domain, domain.projecting, out)  # A domain has no curves of its own.

@@ -1,4 +1,4 @@
-"""What every step comes down to: the lowest point of a bowl plus curved terms, within a domain."""
+"""What every step comes down to: the minimum of a diagonal quadratic plus curved terms, within a domain."""
 
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ from tightrope.jit.kernels import inlined, operation
 from tightrope.jit.state import Floats
 
 
-class Bowl(NamedTuple):
+class DiagonalQuadratic(NamedTuple):
     """The sum of `slope * (y - origin) + curvature * (y - origin)**2`. Ties go towards `origin`."""
 
     origin: Floats
@@ -16,8 +16,8 @@ class Bowl(NamedTuple):
     curvature: Floats
 
 
-def new_bowl(count: int) -> Bowl:
-    return Bowl(*np.zeros((3, count)))
+def new_quadratic(count: int) -> DiagonalQuadratic:
+    return DiagonalQuadratic(*np.zeros((3, count)))
 
 
 @inlined
@@ -28,20 +28,20 @@ def clamp(value: float, lower: float, upper: float) -> float:
 
 
 @inlined
-def bottom(origin: float, slope: float, curvature: float, lower: float, upper: float) -> float:
+def argmin_1d(origin: float, slope: float, curvature: float, lower: float, upper: float) -> float:
     move = 0.0 if slope == 0.0 else -0.5 * slope / abs(curvature)
     return clamp(origin + move + 0.0, lower, upper)  # Adding 0 turns -0 into 0.
 
 
 @operation
-def lowest_along(
+def argmin_along(
     curves: Any, i: int, origin: float, slope: float, curvature: float, lower: float, upper: float
 ) -> float:
-    """Minimise one variable's bowl plus its separable curves, between two bounds."""
-    return bottom(origin, slope, curvature, lower, upper)
+    """Minimise one variable's quadratic plus its separable curves, between two bounds."""
+    return argmin_1d(origin, slope, curvature, lower, upper)
 
 
 @operation
 def is_flat(curves: Any) -> bool:
-    """Is `lowest_along` only the bottom of the bowl?"""
+    """Is `argmin_along` only `argmin_1d`, with no curves to add?"""
     return True

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tightrope.allocate.core.domain import Domain, NoSets
-from tightrope.allocate.core.quadratic import new_bowl
+from tightrope.allocate.core.quadratic import new_quadratic
 from tightrope.allocate.domains import ball, simplex
 from tightrope.jit.state import Ints
 from tightrope.problem import Ball, Problem, Simplex
@@ -41,7 +41,7 @@ def new_domain(problem: Problem) -> Domain:
         for part, (first, last) in zip(parts, spans, strict=True):
             centre[first:last], extents[first:last], blocks[first:last] = module.centre(part), 0.0, first
             extents[first] = module.diameter(part)
-    projecting = new_bowl(len(lower))
+    projecting = new_quadratic(len(lower))
     projecting.curvature[:] = 0.5
     blocks = np.unique(blocks, return_inverse=True)[1]
     return Domain(

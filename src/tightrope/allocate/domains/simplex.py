@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightrope.allocate.core.domain import Domain, confine
-from tightrope.allocate.core.quadratic import Bowl, is_flat, lowest_along
+from tightrope.allocate.core.quadratic import DiagonalQuadratic, argmin_along, is_flat
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, Ints
 from tightrope.numerics.roots import MOST_TRIALS, is_closed, narrowed, trial
@@ -38,32 +38,34 @@ def diameter(part: Simplex) -> float:
 
 
 @confine.register(Simplices)
-def _confine(sets: Simplices, domain: Domain, curves: Any, bowl: Bowl, out: Floats) -> None:
+def _confine(sets: Simplices, domain: Domain, curves: Any, quadratic: DiagonalQuadratic, out: Floats) -> None:
     for run in range(len(sets.totals)):
         first, last, total = sets.spans[run, 0], sets.spans[run, 1], sets.totals[run]
         cheapest, curved = first, 0
         for i in range(first, last):
-            cheapest = i if bowl.slope[i] < bowl.slope[cheapest] else cheapest
-            curved += bowl.curvature[i] > 0.0
+            cheapest = i if quadratic.slope[i] < quadratic.slope[cheapest] else cheapest
+            curved += quadratic.curvature[i] > 0.0
         if is_flat(curves) and curved == 0:
             for i in range(first, last):
                 out[i] = total if i == cheapest else 0.0
             continue
         if is_flat(curves) and curved == last - first:
-            _drop_negatives(bowl, first, last, total, bowl.slope[cheapest], out)
+            _drop_negatives(quadratic, first, last, total, quadratic.slope[cheapest], out)
         else:
-            _search(sets, run, curves, bowl, out)
+            _search(sets, run, curves, quadratic, out)
         found = 0.0
         for i in range(first, last):
             found += out[i]
         for i in range(first, last):
             # Rounding, or a price that overflowed, must not take the point out of the domain.
             out[i] = total * (out[i] / found if 0.0 < found < np.inf else 1.0 * (i == cheapest))
-    confine(sets.rest, domain, curves, bowl, out)
+    confine(sets.rest, domain, curves, quadratic, out)
 
 
 @kernel
-def _drop_negatives(bowl: Bowl, first: int, last: int, total: float, least_slope: float, out: Floats) -> None:
+def _drop_negatives(
+    quadratic: DiagonalQuadratic, first: int, last: int, total: float, least_slope: float, out: Floats
+) -> None:
     """Michelot's method: fit the shift to the variables that are still above 0, until none drops out."""
     for i in range(first, last):
         out[i] = 1.0
@@ -72,23 +74,30 @@ def _drop_negatives(bowl: Bowl, first: int, last: int, total: float, least_slope
         surplus, give, dropped = -total, 0.0, False
         for i in range(first, last):
             if out[i] > 0.0:
-                step = 0.5 / bowl.curvature[i]
-                surplus += bowl.origin[i] - step * (bowl.slope[i] - least_slope)
+                step = 0.5 / quadratic.curvature[i]
+                surplus += quadratic.origin[i] - step * (quadratic.slope[i] - least_slope)
                 give += step
         shift = surplus / give
         for i in range(first, last):
             if out[i] > 0.0:
-                out[i] = bowl.origin[i] - 0.5 * (bowl.slope[i] - least_slope + shift) / bowl.curvature[i]
+                out[i] = (
+                    quadratic.origin[i]
+                    - 0.5 * (quadratic.slope[i] - least_slope + shift) / quadratic.curvature[i]
+                )
                 if not out[i] > 0.0:
                     out[i], dropped = 0.0, True
 
 
 @kernel
-def _surplus(sets: Simplices, run: int, curves: Any, bowl: Bowl, shift: float, out: Floats) -> float:
+def _surplus(
+    sets: Simplices, run: int, curves: Any, quadratic: DiagonalQuadratic, shift: float, out: Floats
+) -> float:
     first, last, total = sets.spans[run, 0], sets.spans[run, 1], float(sets.totals[run])
     surplus = -total
     for i in range(first, last):
-        out[i] = lowest_along(curves, i, bowl.origin[i], bowl.slope[i] + shift, bowl.curvature[i], 0.0, total)
+        out[i] = argmin_along(
+            curves, i, quadratic.origin[i], quadratic.slope[i] + shift, quadratic.curvature[i], 0.0, total
+        )
         surplus += out[i]
     for i in range(first, last):
         sets.ends[0 if surplus > 0.0 else 1, i] = out[i]
@@ -96,27 +105,27 @@ def _surplus(sets: Simplices, run: int, curves: Any, bowl: Bowl, shift: float, o
 
 
 @kernel
-def _search(sets: Simplices, run: int, curves: Any, bowl: Bowl, out: Floats) -> None:
+def _search(sets: Simplices, run: int, curves: Any, quadratic: DiagonalQuadratic, out: Floats) -> None:
     first, last, total = sets.spans[run, 0], sets.spans[run, 1], sets.totals[run]
     if last - first == 1:
         out[first] = total
         return
     size = 0.0
     for i in range(first, last):
-        size = max(size, abs(bowl.slope[i]) + bowl.curvature[i] * total)
+        size = max(size, abs(quadratic.slope[i]) + quadratic.curvature[i] * total)
     left, right = -(size if size > 0.0 else 1.0), size if size > 0.0 else 1.0
-    above = _surplus(sets, run, curves, bowl, left, out)
+    above = _surplus(sets, run, curves, quadratic, left, out)
     while not above > 0.0 and left > -1e300:
         left *= 8.0
-        above = _surplus(sets, run, curves, bowl, left, out)
-    below = _surplus(sets, run, curves, bowl, right, out)
+        above = _surplus(sets, run, curves, quadratic, left, out)
+    below = _surplus(sets, run, curves, quadratic, right, out)
     while below > 0.0 and right < 1e300:
         left, above, right = right, below, 8.0 * right
-        below = _surplus(sets, run, curves, bowl, right, out)
+        below = _surplus(sets, run, curves, quadratic, right, out)
     bracket = (left, above, right, below, 0.0)
     for count in range(MOST_TRIALS):
         shift = trial(bracket, count)
-        surplus = _surplus(sets, run, curves, bowl, shift, out)
+        surplus = _surplus(sets, run, curves, quadratic, shift, out)
         above, below = (surplus, below) if surplus > 0.0 else (above, surplus)
         bracket = narrowed(bracket, shift, surplus)
         if abs(surplus) <= 1e-14 * total or is_closed(bracket):

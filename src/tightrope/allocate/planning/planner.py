@@ -22,7 +22,7 @@ from tightrope.persistence.parts import stored
 from tightrope.problem.derived import accounts_of
 
 _MOST_ACCOUNTS_TRIMMED = 8
-"""Trimming searches each account's price in turn. With more accounts, prices and the guard do without it."""
+"""Trimming searches each account's price in turn. With more accounts, prices and the hard guard do without it."""
 _DEAREST, _DEAREST_IF_HARD = 20.0, 1e5
 """How many times its usual size a price may be trimmed to. A hard limit outbids the others."""
 _BISECTIONS = 60
@@ -89,7 +89,10 @@ def _trim(policy: Planner, current: Round, k: int) -> None:
     """Move one price just far enough that the balance stays in range, and nothing is done for nothing."""
     rule, prices, debt = current.ledger.rules[k], policy.planned_prices, _debt_with(current, k)
     most = targets.most_debt(policy.targets, current, k)
-    least, size = -most if rule.exact else -rule.carry, abs(prices[k]) + policy.response.levers[k].usual_price
+    least, size = (
+        -most if rule.exact else -rule.carry,
+        abs(prices[k]) + policy.response.sensitivities[k].usual_price,
+    )
     dearest = (_DEAREST_IF_HARD if rule.hard else _DEAREST) * size
     if debt > most:
         goal, low, high = most, prices[k], dearest
@@ -143,7 +146,7 @@ def _absorb(policy: Planner, current: Round) -> None:
     for k in range(len(excess)):
         share = 0.0 if current.ledger.rules[k].per_round else limits.signs[k] * limits.allowances[k]
         excess[k] = current.excess[k] + share
-        surprise = excess[k] - policy.response.levers[k].expected_excess
+        surprise = excess[k] - policy.response.sensitivities[k].expected_excess
         targets.note(policy.targets, policy.season, current, k, surprise, age)
     if policy.forecast.age[0] > 0:
         _expect_row(policy, current)
@@ -161,12 +164,14 @@ def _set_prices(policy: Planner, current: Round) -> None:
             spare = targets.spare_rounds(current, k, waiting, any_hard)
             wanted[k] = ledger.accounts[k].balance / (current.rounds_left[k] - 1.0 + spare)
         else:
-            wanted[k] = policy.response.levers[k].mean_excess
+            wanted[k] = policy.response.sensitivities[k].mean_excess
     response.solve(policy.response, current, wanted, policy.response.age[0])
     for k in range(len(wanted)):
-        price, lever = policy.response.base_prices[k], policy.response.levers[k]
-        if ledger.rules[k].per_round and lever.response > 0.0:
-            price += targets.backlog_push(current, k, policy.targets.swings[k].excess) / lever.response
+        price, sensitivity = policy.response.base_prices[k], policy.response.sensitivities[k]
+        if ledger.rules[k].per_round and sensitivity.response > 0.0:
+            price += (
+                targets.backlog_push(current, k, policy.targets.magnitudes[k].excess) / sensitivity.response
+            )
         policy.prices[k] = max(price, -math.inf if ledger.rules[k].exact else 0.0)
 
 

@@ -72,7 +72,7 @@ def unit(scale: float) -> float:
 
 
 @inlined
-def _guarded_mean(mean: float, sample: float, rounds: int) -> float:
+def _clipped_mean(mean: float, sample: float, rounds: int) -> float:
     if mean > 0.0:
         sample = min(sample, _OUTLIER * mean)
     return mean + (sample - mean) / rounds
@@ -86,13 +86,13 @@ def reprice(pricing: Pricing, current: Round, cost_reach: float, prices: Floats)
     rounds, cost_scale = ledger.clock[0].rounds, pricing.cost_scale[0]
 
     unmeasured = cost_scale.average == 0.0
-    cost_scale.average = _guarded_mean(cost_scale.average, cost_reach, rounds)
+    cost_scale.average = _clipped_mean(cost_scale.average, cost_reach, rounds)
     cost_unit = unit(cost_scale.average)
     for k in range(len(prices)):
         if unmeasured:
             pricing.queues[k] *= cost_unit
         scale, size = pricing.scales[k], abs(current.excess[k])
-        scale.reach = _guarded_mean(scale.reach, max(reach(limits, k, widths), size), rounds)
+        scale.reach = _clipped_mean(scale.reach, max(reach(limits, k, widths), size), rounds)
         scale.excess += (size - scale.excess) / rounds
         scale.drift += (current.excess[k] - scale.drift) * 2.0 / (rounds + 1)
         pricing.weights[k] = 1.0 / unit(scale.reach)

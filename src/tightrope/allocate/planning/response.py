@@ -39,7 +39,7 @@ _OUTLIER, _DOUBTFUL_ROUNDS = 10.0, 8
 _ITERATIONS, _EARLY_ITERATIONS = 1, 1200
 
 
-class Lever:
+class Sensitivity:
     """What one account's price does."""
 
     response: float
@@ -51,15 +51,18 @@ class Lever:
     expected_excess: float
 
 
+_STORED_NAMES = {f"sensitivities.{field}": f"levers.{field}" for field in Sensitivity.__annotations__}
+
+
 def _check(response: "Response") -> None:
     require(0 <= response.age[0] < 2**62, "response")
 
 
-@stored("response", check=_check)
+@stored("response", check=_check, names=_STORED_NAMES)
 class Response(NamedTuple):
     age: Annotated[Ints, Kept()]
     """One number: the rounds absorbed. They are fewer than the ledger's if a slip has been taken back."""
-    levers: Annotated[Records[Lever], Kept("account")]
+    sensitivities: Annotated[Records[Sensitivity], Kept("account")]
     base_prices: Annotated[Floats, Kept("account")]
     mean_prices: Annotated[Floats, Kept("account")]
     mean_allocation: Annotated[Floats, Kept("variable")]
@@ -77,7 +80,7 @@ def new_response(variables: int, accounts: int) -> Response:
     mean_allocation, slope_sizes, measured, moves, pull = np.zeros((5, variables))
     return Response(
         np.zeros(1, np.int64),
-        records(Lever, accounts),
+        records(Sensitivity, accounts),
         base_prices,
         mean_prices,
         mean_allocation,
@@ -94,8 +97,8 @@ def new_response(variables: int, accounts: int) -> Response:
 def restart(response: Response) -> None:
     """The next round replaces every mean, since it has all the weight."""
     response.age[0] = 0
-    for k in range(len(response.levers)):
-        response.base_prices[k] = response.mean_prices[k] = response.levers[k].mean_excess = 0.0
+    for k in range(len(response.sensitivities)):
+        response.base_prices[k] = response.mean_prices[k] = response.sensitivities[k].mean_excess = 0.0
     for i in range(len(response.pull)):
         response.slope_sizes[i] = response.measured[i] = response.pull[i] = 0.0
 
@@ -155,21 +158,21 @@ def _measure_moves(response: Response, current: Round, prices: Floats, rounds: i
 
 
 @kernel
-def _measure_levers(response: Response, current: Round) -> None:
+def _measure_sensitivities(response: Response, current: Round) -> None:
     root_moves, pushes = response.by_variable[3], response.by_variable[4]
     tangents = tangents_at(current.functions, current.allocation)
     weights, overlap = response.by_account[0], response.by_account[1]
     for k in range(len(weights)):
-        lever, length = response.levers[k], reach(tangents, k, root_moves)
-        # An account that nothing uses in this round keeps the lever that it had.
+        sensitivity, length = response.sensitivities[k], reach(tangents, k, root_moves)
+        # An account that nothing uses in this round keeps the sensitivity that it had.
         weights[k] = 1.0 / length if length > 1e-150 else 0.0
         if length > 1e-150:
-            lever.response = length * length
-            lever.usual_price = unsigned_usage_at(tangents, k, pushes) / lever.response
+            sensitivity.response = length * length
+            sensitivity.usual_price = unsigned_usage_at(tangents, k, pushes) / sensitivity.response
     overlaps(tangents, weights, root_moves, response.by_variable[0], overlap)
     for k in range(len(weights)):
         if weights[k] > 0.0:
-            response.levers[k].step = 1.0 / (response.levers[k].response * max(overlap[k], 1.0))
+            response.sensitivities[k].step = 1.0 / (response.sensitivities[k].response * max(overlap[k], 1.0))
 
 
 @kernel
@@ -181,12 +184,12 @@ def absorb(response: Response, current: Round, prices: Floats, excess: Floats, r
         share = weight if rounds <= 128 else 8.0 * weight
         _measure_slopes(response, current, prices, rounds, share)
         _measure_moves(response, current, prices, rounds, share)
-        _measure_levers(response, current)
+        _measure_sensitivities(response, current)
     for i in range(len(current.allocation)):
         response.mean_allocation[i] += weight * (current.allocation[i] - response.mean_allocation[i])
     for k in range(len(prices)):
         response.mean_prices[k] += weight * (prices[k] - response.mean_prices[k])
-        response.levers[k].mean_excess += weight * (excess[k] - response.levers[k].mean_excess)
+        response.sensitivities[k].mean_excess += weight * (excess[k] - response.sensitivities[k].mean_excess)
 
 
 @kernel
@@ -196,12 +199,18 @@ def solve(response: Response, current: Round, wanted: Floats, rounds: int) -> No
     slope, point = response.by_variable[0], response.by_variable[1]
     ahead, unexplained, limit = response.by_account[0], response.by_account[1], response.by_account[2]
     for k in range(len(prices)):
-        lever = response.levers[k]
+        sensitivity = response.sensitivities[k]
         ahead[k] = -response.mean_prices[k]
-        unexplained[k] = lever.mean_excess - excess_at(functions, k, mean)
+        unexplained[k] = sensitivity.mean_excess - excess_at(functions, k, mean)
         # Where the mean round cannot meet its limits, a price would otherwise run away.
-        newton_step = abs(lever.mean_excess - wanted[k]) / lever.response if lever.response > 0.0 else 0.0
-        limit[k] = (1.0 + _PRICE_GROWTH) * abs(prices[k]) + _PRICE_GROWTH * lever.usual_price + newton_step
+        newton_step = (
+            abs(sensitivity.mean_excess - wanted[k]) / sensitivity.response
+            if sensitivity.response > 0.0
+            else 0.0
+        )
+        limit[k] = (
+            (1.0 + _PRICE_GROWTH) * abs(prices[k]) + _PRICE_GROWTH * sensitivity.usual_price + newton_step
+        )
     for i in range(len(slope)):
         slope[i] = 0.0
     add_prices(tangents_at(functions, mean), ahead, slope)
@@ -210,11 +219,11 @@ def solve(response: Response, current: Round, wanted: Floats, rounds: int) -> No
     for iteration in range(_ITERATIONS + _EARLY_ITERATIONS // rounds):
         step(functions, current.domain, mean, slope, ahead, response.moves, point)
         for k in range(len(prices)):
-            lever = response.levers[k]
-            lever.expected_excess = unexplained[k] + excess_at(functions, k, point)
-            damping = _DAMPING * lever.response
-            push = lever.expected_excess - wanted[k] + damping * response.mean_prices[k]
-            price = (ahead[k] + lever.step * push) / (1.0 + lever.step * damping)
+            sensitivity = response.sensitivities[k]
+            sensitivity.expected_excess = unexplained[k] + excess_at(functions, k, point)
+            damping = _DAMPING * sensitivity.response
+            push = sensitivity.expected_excess - wanted[k] + damping * response.mean_prices[k]
+            price = (ahead[k] + sensitivity.step * push) / (1.0 + sensitivity.step * damping)
             price = min(max(price, -limit[k] if current.ledger.rules[k].exact else 0.0), limit[k], 1e100)
             ahead[k] = price + iteration / (iteration + 3.0) * (price - prices[k])
             prices[k] = price

@@ -25,16 +25,16 @@ _SPARE = 2.0
 """The rounds of a hard budget that are kept back for hard floors, times the root of the rounds left."""
 
 
-class Swing:
+class Magnitude:
     excess: float
     """The mean size of a round's excess."""
     debt: float
     """The mean size of the debt."""
 
 
-@stored("targets")
+@stored("targets", names={"magnitudes.excess": "swings.excess", "magnitudes.debt": "swings.debt"})
 class Targets(NamedTuple):
-    swings: Annotated[Records[Swing], Kept("account")]
+    magnitudes: Annotated[Records[Magnitude], Kept("account")]
     usual: Annotated[Floats, Kept("account")]
     """By phase: how far the excess is above what the prices led to expect."""
     owed: Annotated[Floats, Kept("account")]
@@ -43,16 +43,16 @@ class Targets(NamedTuple):
 
 def new_targets(accounts: int, longest_season: int) -> Targets:
     usual, owed = np.zeros((2, accounts, longest_season))
-    return Targets(records(Swing, accounts), usual, owed)
+    return Targets(records(Magnitude, accounts), usual, owed)
 
 
 @kernel
 def note(targets: Targets, season: Season, current: Round, k: int, surprise: float, age: int) -> None:
-    rounds, swing = current.ledger.clock[0].rounds, targets.swings[k]
+    rounds, magnitude = current.ledger.clock[0].rounds, targets.magnitudes[k]
     if age == 1:
-        swing.excess = swing.debt = 0.0
-    swing.excess += (abs(current.excess[k]) - swing.excess) / age
-    swing.debt += (abs(current.debt[k]) - swing.debt) / age
+        magnitude.excess = magnitude.debt = 0.0
+    magnitude.excess += (abs(current.excess[k]) - magnitude.excess) / age
+    magnitude.debt += (abs(current.debt[k]) - magnitude.debt) / age
     # In its first season the prices still chase the cycle, and hide it.
     seasons = cycles_seen(season, rounds - 1)
     if seasons == 0:
@@ -85,7 +85,7 @@ def rounds_to_settle(current: Round) -> int:
 @inlined
 def wanted_excess(targets: Targets, season: Season, current: Round, k: int) -> float:
     """The mean excess that would settle an account per round. A bounded one is left to `backlog_push`."""
-    rule, swing, ledger = current.ledger.rules[k], targets.swings[k], current.ledger
+    rule, magnitude, ledger = current.ledger.rules[k], targets.magnitudes[k], current.ledger
     if rule.carry < math.inf:
         return 0.0
     rounds, left, debt = ledger.clock[0].rounds, rounds_to_settle(current), float(current.debt[k])
@@ -95,9 +95,9 @@ def wanted_excess(targets: Targets, season: Season, current: Round, k: int) -> f
             k, phase(season, rounds)
         ]
     if not rule.exact:
-        reserve = _RESERVE * swing.debt
+        reserve = _RESERVE * magnitude.debt
         if rule.hard:
-            reserve += max(2.0 * swing.excess * math.sqrt(math.sqrt(rounds)) - rule.overdraft, 0.0)
+            reserve += max(2.0 * magnitude.excess * math.sqrt(math.sqrt(rounds)) - rule.overdraft, 0.0)
         debt += reserve * (min(left / (_RELEASE * ledger.horizon), 1.0) if ends else 1.0)
     return -debt / max((_REPAY if debt > 0.0 or rule.exact else _SPEND) * left, 1.0)
 
@@ -155,5 +155,5 @@ def most_debt(targets: Targets, current: Round, k: int) -> float:
     rounds, horizon = current.ledger.clock[0].rounds, current.ledger.horizon
     most = rule.overdraft if rule.hard or rule.overdraft > 0.0 else math.inf
     if rounds < horizon and rounds > 0:
-        most = min(most, targets.swings[k].excess * (horizon - rounds - 1))
+        most = min(most, targets.magnitudes[k].excess * (horizon - rounds - 1))
     return most

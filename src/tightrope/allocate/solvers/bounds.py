@@ -31,7 +31,7 @@ def largest_singular_value(model: Model, table: Floats) -> float | None:
     return largest
 
 
-class Survey(NamedTuple):
+class GradientBounds(NamedTuple):
     cost_gradient: float
     """The longest gradient of a cost."""
     limit_gradients: Floats
@@ -52,7 +52,7 @@ class _Corners(NamedTuple):
 
 
 @Entry
-def _survey(corners: _Corners, table: Floats, order: Ints, cost: Floats, limits: Floats) -> None:
+def _bound_gradients(corners: _Corners, table: Floats, order: Ints, cost: Floats, limits: Floats) -> None:
     """Each part of a gradient counts at the corner where it is largest."""
     functions, usage, starts = corners.functions, corners.by_entry, corners.functions.limits.starts
     found, sizes, changes = corners.by_variable[0], corners.by_variable[1], corners.by_variable[2]
@@ -85,7 +85,7 @@ def _survey(corners: _Corners, table: Floats, order: Ints, cost: Floats, limits:
             limits[k] = max(limits[k], math.sqrt(square))
 
 
-def survey(model: Model, table: Floats, order: Ints) -> Survey:
+def gradient_bounds(model: Model, table: Floats, order: Ints) -> GradientBounds:
     """Bounds over the box around the domain.
 
     A separable function is steepest at the lowest or the highest corner. Other terms are tried at 32 corners,
@@ -101,11 +101,11 @@ def survey(model: Model, table: Floats, order: Ints) -> Survey:
     corners = _Corners(model.functions, points, np.zeros(points.shape), np.zeros((3, count)), entries)
     cost, limits = np.zeros(3), np.zeros(model.account_count)
     arguments = np.ascontiguousarray(table, float), np.ascontiguousarray(order, np.int64), cost, limits
-    _survey.bind(corners, *arguments)(*arguments)
-    return Survey(float(cost[0]), limits, float(cost[1]), float(cost[2]))
+    _bound_gradients.bind(corners, *arguments)(*arguments)
+    return GradientBounds(float(cost[0]), limits, float(cost[1]), float(cost[2]))
 
 
 def fixed_limit_gradients(model: Model) -> Floats:
     """The longest gradient of each inequality, where the limits read no column. An exact target has two."""
-    lengths = survey(model, np.zeros((1, model.row.width)), np.zeros(1, np.int64)).limit_gradients
+    lengths = gradient_bounds(model, np.zeros((1, model.row.width)), np.zeros(1, np.int64)).limit_gradients
     return np.repeat(lengths, 1 + model.exact)

@@ -31,12 +31,12 @@ _HARD_PENALTY = 1e9
 _SLACK_RANGE = 3.0
 _LEAST_BREACH = 1e-9
 _TOLERANCE = 1e-14
-_BOLD_ITERATIONS = 40
+_CORRECTOR_ITERATIONS = 40
 _MOST_ITERATIONS = 120
 
 # The lines of `Solver.unknowns`. DOWN and UP are the distances to 0 and to 1, each with its dual.
 _LINEAR, _QUADRATIC, _DOWN, _UP, _DOWN_DUAL, _UP_DUAL = range(6)
-_MOVE, _DOWN_DUAL_MOVE, _UP_DUAL_MOVE, _DOWN_TARGET, _UP_TARGET, _SLOPE, _YIELD, _SCRATCH = range(6, 14)
+_MOVE, _DOWN_DUAL_MOVE, _UP_DUAL_MOVE, _DOWN_TARGET, _UP_TARGET, _SLOPE, _SCALING, _SCRATCH = range(6, 14)
 
 
 class Solver(NamedTuple):
@@ -109,13 +109,13 @@ def solve_quadratic(solver: Solver, current: Round, cost: SeparableCost, out: Fl
             unknowns[_DOWN_TARGET, i] = unknowns[_UP_TARGET, i] = 0.0
         centring = (_gap_after(unknowns, min(1.0, _newton(solver))) / gap) ** 3
         # The corrector can cycle on a quadratic cost; plain centred steps then finish the job.
-        bold = iteration < _BOLD_ITERATIONS
-        target, correction = (gap * centring, 1.0) if bold else (gap * 0.3, 0.0)
+        predictor_corrector = iteration < _CORRECTOR_ITERATIONS
+        target, correction = (gap * centring, 1.0) if predictor_corrector else (gap * 0.3, 0.0)
         for i in range(size):
             move = correction * unknowns[_MOVE, i]
             unknowns[_DOWN_TARGET, i] = target - move * unknowns[_DOWN_DUAL_MOVE, i]
             unknowns[_UP_TARGET, i] = target + move * unknowns[_UP_DUAL_MOVE, i]
-        length = min(1.0, (0.995 if bold else 0.9) * _newton(solver))
+        length = min(1.0, (0.995 if predictor_corrector else 0.9) * _newton(solver))
         for i in range(size):
             unknowns[_DOWN, i] += length * unknowns[_MOVE, i]
             unknowns[_UP, i] -= length * unknowns[_MOVE, i]
@@ -193,13 +193,13 @@ def _factorise(solver: Solver) -> None:
         curvature = 2.0 * unknowns[_QUADRATIC, i]
         unknowns[_SLOPE, i] = unknowns[_LINEAR, i] + curvature * unknowns[_DOWN, i]
         barrier = unknowns[_DOWN_DUAL, i] / unknowns[_DOWN, i] + unknowns[_UP_DUAL, i] / unknowns[_UP, i]
-        unknowns[_YIELD, i] = 1.0 / (curvature + barrier)
+        unknowns[_SCALING, i] = 1.0 / (curvature + barrier)
         scratch[i] = 0.0
     add_prices(equations, solver.duals, unknowns[_SLOPE])
     for k in range(len(factor)):
         for entry in range(equations.starts[k], equations.starts[k + 1]):
             variable = equations.variables[entry]
-            scratch[variable] = equations.usage[entry] * unknowns[_YIELD, variable]
+            scratch[variable] = equations.usage[entry] * unknowns[_SCALING, variable]
         for other in range(_first_overlap(solver, k), k + 1):
             product = remainder = usage_at(equations, other, scratch)
             for earlier in range(_first_overlap(solver, other), other):
@@ -221,7 +221,7 @@ def _newton(solver: Solver) -> float:
     for i in range(len(force)):
         pull = unknowns[_DOWN_TARGET, i] / unknowns[_DOWN, i] - unknowns[_UP_TARGET, i] / unknowns[_UP, i]
         force[i] = unknowns[_SLOPE, i] - pull
-        scratch[i] = unknowns[_DOWN, i] - unknowns[_YIELD, i] * force[i]
+        scratch[i] = unknowns[_DOWN, i] - unknowns[_SCALING, i] * force[i]
     for k in range(len(moves)):
         remainder = usage_at(equations, k, scratch) - equations.allowances[k]
         for earlier in range(_first_overlap(solver, k), k):
@@ -236,7 +236,7 @@ def _newton(solver: Solver) -> float:
     for i in range(len(force)):
         down, up = unknowns[_DOWN, i], unknowns[_UP, i]
         down_dual, up_dual = unknowns[_DOWN_DUAL, i], unknowns[_UP_DUAL, i]
-        move = -unknowns[_YIELD, i] * force[i]
+        move = -unknowns[_SCALING, i] * force[i]
         down_move = (unknowns[_DOWN_TARGET, i] - down_dual * move) / down - down_dual
         up_move = (unknowns[_UP_TARGET, i] + up_dual * move) / up - up_dual
         unknowns[_MOVE, i], unknowns[_DOWN_DUAL_MOVE, i], unknowns[_UP_DUAL_MOVE, i] = (

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from tightrope.allocate.core.operations import cost_at, project, usage_of
 from tightrope.allocate.step.guard import admit, new_guard
-from tightrope.allocate.step.model import Guard, Model
+from tightrope.allocate.step.model import CellRange, Model
 from tightrope.allocate.step.pacing import Pacing, new_pacing, note_time, restore_stated, share_out
 from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.jit.binding import load, load_all
@@ -54,7 +54,7 @@ class AllocateState(NamedTuple):
     pacing: Pacing
     tallies: Annotated[Records[Tally], Kept("account")]
     total_cost: Annotated[Sum, Kept()]
-    guards: Records[Guard]
+    cell_ranges: Records[CellRange]
     forecast_cells: Ints
     known_before: bool
     redrawn: Annotated[Flags, Kept()]
@@ -145,9 +145,9 @@ def _choose_blind(state: AllocateState) -> None:
 
 @Entry
 def _play_row(state: AllocateState, cells: Floats, time: float, watch: bool) -> int:
-    for guard in state.guards:
-        if cells[guard.cell] < guard.least or cells[guard.cell] > guard.most:
-            return guard.cell
+    for allowed in state.cell_ranges:
+        if cells[allowed.cell] < allowed.least or cells[allowed.cell] > allowed.most:
+            return allowed.cell
     return _play(state, cells, time, watch)
 
 
@@ -190,7 +190,7 @@ class Engine(runtime.Engine):
             pacing=new_pacing(problem),
             tallies=records(Tally, model.account_count),
             total_cost=np.zeros(sums.LENGTH),
-            guards=model.guards,
+            cell_ranges=model.cell_ranges,
             forecast_cells=model.forecast_cells,
             known_before=problem.known == "before",
             redrawn=np.zeros(1, bool),

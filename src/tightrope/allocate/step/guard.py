@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.core.domain import lowest_within
+from tightrope.allocate.core.domain import argmin_over
 from tightrope.allocate.core.functions import add_prices, reach, usage_at
-from tightrope.allocate.core.quadratic import Bowl
+from tightrope.allocate.core.quadratic import DiagonalQuadratic
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round
 from tightrope.errors import InputError
@@ -21,6 +21,7 @@ from tightrope.jit.kernels import inlined, kernel, operation
 from tightrope.jit.state import Floats, Ints, Records, records
 from tightrope.ledger.accounts import tolerance
 from tightrope.ledger.entries import room
+from tightrope.numerics.roots import narrowed
 from tightrope.numerics.symmetric import copy
 from tightrope.problem.derived import accounts_of
 
@@ -71,9 +72,9 @@ class HardGuard(NamedTuple):
     prices: Floats
     chosen: Floats
     best: Floats
-    distance: Bowl
+    distance: DiagonalQuadratic
     """Half the squared distance from an origin, in widths, plus the priced usage."""
-    plane: Bowl
+    plane: DiagonalQuadratic
     """The priced usage alone."""
     corner: Floats
 
@@ -88,7 +89,7 @@ def new_guard(model: Model) -> HardGuard | NoGuard:
         raise InputError(f"constraints.{name}.hard cannot be promised where a limit has curved terms")
     chosen, origin, best, slope, curvature, flat, corner = np.zeros((7, model.variable_count))
     curvature[:] = 0.5 / np.where(model.domain.widths > 0, model.domain.widths**2, 1.0)
-    distance, plane = Bowl(origin, slope, curvature), Bowl(origin, slope, flat)
+    distance, plane = DiagonalQuadratic(origin, slope, curvature), DiagonalQuadratic(origin, slope, flat)
     limits, prices = records(Limit, len(hard), account=hard), np.zeros(model.account_count)
     return HardGuard(moved_by, limits, prices, chosen, best, distance, plane, corner)
 
@@ -132,9 +133,9 @@ def _keeps_limits(guard: HardGuard, current: Round) -> bool:
 @kernel
 def _move_inside(guard: HardGuard, current: Round) -> None:
     copy(guard.chosen, current.allocation)
-    _size_up(guard, current)
+    _scale_limits(guard, current)
     for _ in range(_MOST_RESTARTS):
-        if _approach(guard, current, guard.chosen, True):
+        if _dual_ascent(guard, current, guard.chosen, True):
             break
 
     # The level is the worst breach. An account that has no part in the conflict must not share in it.
@@ -147,12 +148,12 @@ def _move_inside(guard: HardGuard, current: Round) -> None:
             if _usage(current, limit, current.allocation) > limit.room + limit.breach:
                 rescues += 1
                 copy(guard.best, current.allocation)
-                if rescues > _MOST_RESCUES or not _approach(guard, current, guard.best, False):
+                if rescues > _MOST_RESCUES or not _dual_ascent(guard, current, guard.best, False):
                     limit.breach = breach
                     copy(current.allocation, guard.best)
     if in_conflict:
         copy(guard.best, current.allocation)
-        if not _approach(guard, current, guard.chosen, False):
+        if not _dual_ascent(guard, current, guard.chosen, False):
             copy(current.allocation, guard.best)
     for limit in guard.hard:
         guard.moved_by[limit.account] = limit.weight > 0.0
@@ -160,7 +161,7 @@ def _move_inside(guard: HardGuard, current: Round) -> None:
 
 
 @kernel
-def _size_up(guard: HardGuard, current: Round) -> None:
+def _scale_limits(guard: HardGuard, current: Round) -> None:
     ledger, limits, domain = current.ledger, current.functions.limits, current.domain
     for limit in guard.hard:
         k, least = limit.account, 0.0
@@ -200,12 +201,12 @@ def _polish(guard: HardGuard, current: Round) -> None:
             elif attempt == 0:
                 limit.margin = -limit.accuracy
         copy(guard.best, current.allocation)
-        if not _approach(guard, current, guard.best, False) and attempt >= 3:
+        if not _dual_ascent(guard, current, guard.best, False) and attempt >= 3:
             copy(current.allocation, guard.best)
 
 
 @kernel
-def _approach(guard: HardGuard, current: Round, origin: Floats, may_give_way: bool) -> bool:
+def _dual_ascent(guard: HardGuard, current: Round, origin: Floats, may_relax: bool) -> bool:
     """Make the allocation the nearest to `origin` that meets every aim. Returns whether it got there."""
     copy(guard.distance.origin, origin)
     for limit in guard.hard:
@@ -239,13 +240,13 @@ def _approach(guard: HardGuard, current: Round, origin: Floats, may_give_way: bo
         for by_direction in (True, False):
             gap = _proven_gap(guard, current, by_direction)
             if gap > 0.0:
-                if not may_give_way:
+                if not may_relax:
                     return False
-                _give_way(guard, gap)
+                _relax_limits(guard, gap)
                 last_square = 0.0
                 if heaviest > _HEAVIEST:
                     return False
-        _climb(guard, current)
+        _line_search(guard, current)
     return False
 
 
@@ -263,7 +264,7 @@ def _probe(guard: HardGuard, current: Round, length: float) -> float:
     for limit in guard.hard:
         guard.prices[limit.account] = max(limit.weight + length * limit.direction, 0.0)
     _set_slope(guard, current)
-    lowest_within(current.domain, current.domain, guard.distance, current.allocation)
+    argmin_over(current.domain, current.domain, guard.distance, current.allocation)
     rise = 0.0
     for limit in guard.hard:
         limit.over = _usage(current, limit, current.allocation) - (limit.room + limit.breach - limit.margin)
@@ -273,9 +274,9 @@ def _probe(guard: HardGuard, current: Round, length: float) -> float:
 
 
 @kernel
-def _climb(guard: HardGuard, current: Round) -> None:
+def _line_search(guard: HardGuard, current: Round) -> None:
     """Move the weights to where the dual stops rising: bracket it, then close in by false position."""
-    low, high, at_low, at_high = 0.0, math.inf, _probe(guard, current, 0.0), 0.0
+    at_start = _probe(guard, current, 0.0)
     square, enough, longest = 0.0, 0.0, math.inf
     for limit in guard.hard:
         # Past the first weight to reach 0 the path bends, and a level spot on it may be lower than the start.
@@ -283,18 +284,16 @@ def _climb(guard: HardGuard, current: Round) -> None:
             longest = min(longest, -limit.weight / limit.direction * (1.0 + 4.0 * _ROUNDING))
         square += (limit.direction * limit.reach) ** 2
         enough += 0.1 * abs(limit.direction) * limit.accuracy
-    if not at_low > 0.0:
+    if not at_start > 0.0:
         return
-    enough = max(min(enough, 0.1 * at_low), 1e-9 * at_low)
-    length, side = min(at_low / square, longest), 0
+    enough = max(min(enough, 0.1 * at_start), 1e-9 * at_start)
+    length, bracket = min(at_start / square, longest), (0.0, at_start, math.inf, 0.0, 0.0)
     for _ in range(_MOST_PROBES):
         rise = _probe(guard, current, length)
         if abs(rise) <= enough or (rise > 0.0 and length == longest):
             break
-        if rise > 0.0:
-            low, at_low, at_high, side = length, rise, at_high * (0.5 if side > 0 else 1.0), 1
-        else:
-            high, at_high, at_low, side = length, rise, at_low * (0.5 if side < 0 else 1.0), -1
+        bracket = narrowed(bracket, length, rise)
+        low, at_low, high, at_high, _side = bracket
         if high == math.inf:
             length = min(4.0 * length, longest)
             if length > 1e15:
@@ -315,7 +314,7 @@ def _proven_gap(guard: HardGuard, current: Round, by_direction: bool) -> float:
     for limit in guard.hard:
         guard.prices[limit.account] = max(limit.direction if by_direction else limit.weight, 0.0)
     _set_slope(guard, current)
-    lowest_within(current.domain, current.domain, guard.plane, guard.corner)
+    argmin_over(current.domain, current.domain, guard.plane, guard.corner)
     gap = doubt = 0.0
     for limit in guard.hard:
         usage, price = _usage(current, limit, guard.corner), guard.prices[limit.account]
@@ -325,7 +324,7 @@ def _proven_gap(guard: HardGuard, current: Round, by_direction: bool) -> float:
 
 
 @kernel
-def _give_way(guard: HardGuard, gap: float) -> None:
+def _relax_limits(guard: HardGuard, gap: float) -> None:
     """Raise the level just enough to close a gap that was proven with `prices`."""
     level = np.inf
     for limit in guard.hard:

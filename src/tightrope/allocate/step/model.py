@@ -6,7 +6,7 @@ import numpy as np
 
 from tightrope.allocate.core.functions import AffineLimits, Functions, SeparableCost
 from tightrope.allocate.core.layout import Entries, Layout, Numbers, bound_of, joined
-from tightrope.allocate.core.quadratic import new_bowl
+from tightrope.allocate.core.quadratic import new_quadratic
 from tightrope.allocate.domains.building import Domain, new_domain, sets_of
 from tightrope.allocate.terms.building import CurveBuilder
 from tightrope.errors import InputError, hint
@@ -20,7 +20,7 @@ from tightrope.problem.values import single
 from tightrope.rows.fields import RowFormat
 
 
-class Guard:
+class CellRange:
     """The range within which a cell keeps every function convex and finite."""
 
     cell: int
@@ -75,15 +75,15 @@ class Model:
             curved_limits=curved_limits,
             tangents=limits._replace(usage=limits.usage.copy()) if curved_limits else limits,
             multipliers=multipliers,
-            bowl=new_bowl(count),
+            quadratic=new_quadratic(count),
             offsets=np.zeros(self.account_count + 1),
             bends=np.zeros(self.account_count + 1),
         )
         self.outcome_row = deepcopy(self.row)
         """The columns that end a round. A table's `row` has the forecasts too."""
         self.forecast_row, self.forecast_cells = _add_forecasts(layout)
-        self.guards: Records[Guard] = records(
-            Guard,
+        self.cell_ranges: Records[CellRange] = records(
+            CellRange,
             len(self._ranges),
             cell=list(self._ranges),
             least=[max(allowed.least for allowed in ranges) for ranges in self._ranges.values()],
@@ -111,7 +111,7 @@ class Model:
         return np.split(numbers, self._ends, axis=-1)[:-1]
 
     def not_convex(self, cell: int, value: float, where: str = "") -> InputError:
-        """The error for a number outside one of `guards`."""
+        """The error for a number outside one of `cell_ranges`."""
         column = next(field.column for field in reversed(self.row.fields) if field.start <= cell)
         rule = next(rule for least, most, rule in self._ranges[cell] if not least <= value <= most)
         return InputError(f"{where}column {column!r} has {value:g}, but {rule.replace('{value}', '')}")

@@ -8,7 +8,7 @@ from tightrope.allocate.core.curve import NoCurves
 from tightrope.allocate.core.domain import Domain, NoSets
 from tightrope.allocate.core.functions import AffineLimits
 from tightrope.allocate.core.layout import Entries, Layout, Numbers, constant, joined
-from tightrope.allocate.core.quadratic import new_bowl
+from tightrope.allocate.core.quadratic import new_quadratic
 from tightrope.allocate.terms.norms import Norms
 from tightrope.allocate.terms.separable import KINDS, new_separable
 from tightrope.allocate.terms.squares import MOST_FOR_NEWTON, Squares
@@ -91,12 +91,14 @@ class CurveBuilder:
             smooth_box = isinstance(curves, NoCurves) and isinstance(self._domain.sets, NoSets)
             hessian = np.zeros((count, count) if smooth_box and count <= MOST_FOR_NEWTON else (0, 0))
             spans = _spans(np.array(self._line_owners), len(multipliers))
-            curves = Squares(spans, matrix, multipliers, np.zeros(count), hessian, new_bowl(count), curves)
+            curves = Squares(
+                spans, matrix, multipliers, np.zeros(count), hessian, new_quadratic(count), curves
+            )
         if self._places[_NORMS]:
             owners, variables, _ = np.hstack(self._places[_NORMS])
             spans, lengths = _spans(owners, len(multipliers)), np.zeros(len(multipliers))
             curves = Norms(
-                spans, variables, views[2], views[3], multipliers, lengths, new_bowl(count), curves
+                spans, variables, views[2], views[3], multipliers, lengths, new_quadratic(count), curves
             )
         return curves
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, value_of
-from tightrope.allocate.core.quadratic import bottom, clamp, is_flat, lowest_along
+from tightrope.allocate.core.quadratic import argmin_1d, argmin_along, clamp, is_flat
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints
 
@@ -125,12 +125,12 @@ def _pull(
     return first, second
 
 
-@lowest_along.register(Separable)
-def _lowest_along(
+@argmin_along.register(Separable)
+def _argmin_along(
     curves: Separable, i: int, origin: float, slope: float, curvature: float, lower: float, upper: float
 ) -> float:
     if curves.variable_starts[i] == curves.variable_starts[i + 1]:
-        return bottom(origin, slope, curvature, lower, upper)
+        return argmin_1d(origin, slope, curvature, lower, upper)
     # Narrow the bounds to a smooth stretch, and then take Newton steps that bisection keeps inside it.
     for place in range(curves.variable_starts[i], curves.variable_starts[i + 1]):
         term = curves.by_variable[place]

@@ -8,10 +8,10 @@ their bounds come first, and usually leave the iteration nothing to do.
 import math
 from typing import Any, NamedTuple
 
-from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, lowest, value_of
+from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, argmin, value_of
 from tightrope.allocate.core.domain import Domain
 from tightrope.allocate.core.functions import AffineLimits, usage_at
-from tightrope.allocate.core.quadratic import Bowl, clamp
+from tightrope.allocate.core.quadratic import DiagonalQuadratic, clamp
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints
 
@@ -29,7 +29,7 @@ class Squares(NamedTuple):
     previous: Floats
     hessian: Floats
     """Empty where Newton steps do not apply."""
-    bowl: Bowl
+    quadratic: DiagonalQuadratic
     inner: Any
 
 
@@ -88,24 +88,31 @@ def _add_curvature(curves: Squares, owner: int, point: Floats, out: Floats) -> N
 
 
 @kernel
-def _take_slopes(squares: Squares, bowl: Bowl) -> None:
-    """Give the family's own bowl the slope of the whole at its origin."""
-    own = squares.bowl
+def _take_slopes(squares: Squares, quadratic: DiagonalQuadratic) -> None:
+    """Give the family's own quadratic the slope of the whole at its origin."""
+    own = squares.quadratic
     for i in range(len(own.slope)):
-        own.slope[i] = bowl.slope[i] + 2.0 * bowl.curvature[i] * (own.origin[i] - bowl.origin[i])
+        own.slope[i] = quadratic.slope[i] + 2.0 * quadratic.curvature[i] * (
+            own.origin[i] - quadratic.origin[i]
+        )
     for owner in range(len(squares.spans)):
         _add_slopes(squares, owner, squares.multipliers[owner], own.origin, own.slope)
 
 
 @kernel
-def _newton(squares: Squares, domain: Domain, bowl: Bowl) -> None:
-    """Move the own bowl's origin to the lowest point with the same variables at their bounds."""
-    lines, hessian, point, moves = squares.lines, squares.hessian, squares.bowl.origin, squares.bowl.slope
+def _newton(squares: Squares, domain: Domain, quadratic: DiagonalQuadratic) -> None:
+    """Move the own quadratic's origin to the lowest point with the same variables at their bounds."""
+    lines, hessian, point, moves = (
+        squares.lines,
+        squares.hessian,
+        squares.quadratic.origin,
+        squares.quadratic.slope,
+    )
     count = len(point)
-    _take_slopes(squares, bowl)
+    _take_slopes(squares, quadratic)
     for i in range(count):
         for j in range(count):
-            hessian[i, j] = 2.0 * bowl.curvature[i] if i == j else 0.0
+            hessian[i, j] = 2.0 * quadratic.curvature[i] if i == j else 0.0
     for owner in range(len(squares.spans)):
         for line in range(squares.spans[owner, 0], squares.spans[owner, 1]):
             for entry in range(lines.starts[line], lines.starts[line + 1]):
@@ -115,7 +122,8 @@ def _newton(squares: Squares, domain: Domain, bowl: Bowl) -> None:
     for i in range(count):
         # An infinite pivot holds a variable still.
         if not (
-            domain.lower[i] < point[i] < domain.upper[i] and hessian[i, i] > 1e-14 * squares.bowl.curvature[i]
+            domain.lower[i] < point[i] < domain.upper[i]
+            and hessian[i, i] > 1e-14 * squares.quadratic.curvature[i]
         ):
             hessian[i, i] = math.inf
         for j in range(i + 1, count):
@@ -130,26 +138,30 @@ def _newton(squares: Squares, domain: Domain, bowl: Bowl) -> None:
         point[i] = clamp(point[i] - moves[i], domain.lower[i], domain.upper[i])
 
 
-@lowest.register(Squares)
-def _lowest(curves: Squares, domain: Domain, bowl: Bowl, out: Floats) -> None:
-    own, previous, coupled = curves.bowl, curves.previous, False
+@argmin.register(Squares)
+def _argmin(curves: Squares, domain: Domain, quadratic: DiagonalQuadratic, out: Floats) -> None:
+    own, previous, coupled = curves.quadratic, curves.previous, False
     for i in range(len(out)):
-        own.origin[i], own.curvature[i], previous[i] = bowl.origin[i], bowl.curvature[i], bowl.origin[i]
+        own.origin[i], own.curvature[i], previous[i] = (
+            quadratic.origin[i],
+            quadratic.curvature[i],
+            quadratic.origin[i],
+        )
     for owner in range(len(curves.spans)):
         if curves.multipliers[owner] > 0.0 and curves.spans[owner, 0] < curves.spans[owner, 1]:
             _add_bound(curves, owner, curves.multipliers[owner], own.curvature)
             coupled = True
     run = 0
     for iteration in range(_MOST_ITERATIONS if coupled else 1):
-        _take_slopes(curves, bowl)
-        lowest(curves.inner, domain, own, out)
+        _take_slopes(curves, quadratic)
+        argmin(curves.inner, domain, own, out)
         # Moves are weighed by the variables' ranges, and rounding in the largest limits all the others.
-        # Slopes are taken from the bowl's origin, so its rounding counts too, even where the answer is near 0.
+        # Slopes are taken from the quadratic's origin, so its rounding counts too, even where the answer is near 0.
         move = size = turning = 0.0
         for i in range(len(out)):
             if domain.widths[i] > 0.0:
                 move = max(move, abs(out[i] - own.origin[i]) / domain.widths[i])
-                size = max(size, max(abs(out[i]), abs(bowl.origin[i])) / domain.widths[i])
+                size = max(size, max(abs(out[i]), abs(quadratic.origin[i])) / domain.widths[i])
                 turning += own.curvature[i] * (own.origin[i] - out[i]) * (out[i] - previous[i])
         if move <= 1e-14 * size or not coupled:
             break
@@ -158,4 +170,4 @@ def _lowest(curves: Squares, domain: Domain, bowl: Bowl, out: Floats) -> None:
         for i in range(len(out)):
             own.origin[i], previous[i] = out[i] + run / (run + 3.0) * (out[i] - previous[i]), out[i]
         if direct:
-            _newton(curves, domain, bowl)
+            _newton(curves, domain, quadratic)

@@ -148,9 +148,9 @@ def _resolving_key(resolving: Engine) -> str:
 
 
 def _check_convex(model: Model, table: Table) -> None:
-    for guard in model.guards:
-        cell, numbers = guard.cell, table.cells[:, guard.cell]
-        if len(rows := np.flatnonzero((numbers < guard.least) | (numbers > guard.most))):
+    for allowed in model.cell_ranges:
+        cell, numbers = allowed.cell, table.cells[:, allowed.cell]
+        if len(rows := np.flatnonzero((numbers < allowed.least) | (numbers > allowed.most))):
             where = f"{table.name}, data row {rows[0]} (counting from 0): "
             raise model.not_convex(cell, table.cells[rows[0], cell], where)
 

@@ -34,18 +34,18 @@ def with_bounds(problem: Problem, outcomes: Outcomes, allowances: Floats) -> tup
 
     `allowances` is (row, account): what each row's round earns.
     """
-    survey, stated = _Survey(problem, outcomes, allowances), building.checked_settings(problem)
+    stats, stated = _TableStats(problem, outcomes, allowances), building.checked_settings(problem)
     found: dict[str, Any] = {}
     for name, finder in building.unstated(problem).items():
-        found[name] = _rounded(finder(survey, stated | found))
+        found[name] = _rounded(finder(stats, stated | found))
     listed = ", ".join(f"{name} = {_as_toml(value)}" for name, value in found.items())
     note = f"The policy's constants were worked out from the whole table. To run live, add to [policy]: {listed}."
     return problem.replace(policy={**problem.policy.to_keys(), **found}), note
 
 
 @dataclass(frozen=True)
-class _Survey:
-    """The `Survey` of a table."""
+class _TableStats:
+    """The `TableStats` of a table."""
 
     problem: Problem
     outcomes: Outcomes

@@ -7,7 +7,7 @@ from tightrope.jit.state import Floats
 from tightrope.problem import Problem
 
 
-class Survey(Protocol):
+class TableStats(Protocol):
     """Facts about the rows that a backtest plays. A cost counts as a negative reward."""
 
     @property
@@ -38,10 +38,10 @@ class Survey(Protocol):
         """Least squares on `action_context`: the reward's weights, the first usage's, and the reward's noise."""
 
 
-Finder: TypeAlias = Callable[[Survey, Mapping[str, Any]], Any]
+Finder: TypeAlias = Callable[[TableStats, Mapping[str, Any]], Any]
 """Works out one setting, given those that were stated or found before it."""
 
 
 def horizon_finder(problem: Problem) -> dict[str, Finder]:
     """A log has none: how many of its rows become rounds is known only afterwards."""
-    return {} if problem.horizon or problem.data.logged else {"horizon": lambda survey, _: survey.rounds}
+    return {} if problem.horizon or problem.data.logged else {"horizon": lambda stats, _: stats.rounds}

@@ -26,7 +26,7 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, expected_usage
 from tightrope.dispatch.core.options import Options, score_against_prices
 from tightrope.dispatch.core.spec import DispatchSpec
-from tightrope.dispatch.core.table_stats import Finder, Survey
+from tightrope.dispatch.core.table_stats import Finder, TableStats
 from tightrope.dispatch.core.traffic import Traffic
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
@@ -83,8 +83,8 @@ def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
             f"has no calendar in its theorem; for constraints.{name}, set policy.V and policy.epsilon",
         )
 
-    def slater_margin(survey: Survey, found: Mapping[str, Any]) -> float:
-        margin = survey.slater_margin(units.usage_bounds(problem, found))
+    def slater_margin(stats: TableStats, found: Mapping[str, Any]) -> float:
+        margin = stats.slater_margin(units.usage_bounds(problem, found))
         if not margin > 1e-9:
             needs.refuse(
                 problem,
@@ -94,7 +94,7 @@ def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
         return min(margin, 1.0)
 
     limits: dict[str, Finder] = {
-        "usage_bound": lambda survey, _: survey.largest_excess(),
+        "usage_bound": lambda stats, _: stats.largest_excess(),
         "slater_margin": slater_margin,
     }
     return units.REWARD_FINDERS | linear.FINDERS | (limits if problem.constraints else {})

@@ -24,7 +24,7 @@ from tightrope.problem.settings import Checks
 REWARD = 0
 SETTINGS: Checks = {"feature_bound": checks.positive, "intercept": checks.flag}
 FINDERS: dict[str, Finder] = {
-    "feature_bound": lambda survey, settings: survey.feature_bound(settings.get("intercept", False))
+    "feature_bound": lambda stats, settings: stats.feature_bound(settings.get("intercept", False))
 }
 
 

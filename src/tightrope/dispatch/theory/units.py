@@ -47,11 +47,11 @@ def usage_bounds(problem: Problem, settings: Mapping[str, Any]) -> Floats:
 
 REWARD_SETTINGS: Checks = {"reward_min": checks.number, "reward_max": checks.number}
 REWARD_FINDERS: dict[str, Finder] = {
-    "reward_min": lambda survey, _: survey.reward_range()[0],
-    "reward_max": lambda survey, _: survey.reward_range()[1],
+    "reward_min": lambda stats, _: stats.reward_range()[0],
+    "reward_max": lambda stats, _: stats.reward_range()[1],
 }
 SETTINGS: Checks = REWARD_SETTINGS | {"usage_bound": per_constraint}
-FINDERS: dict[str, Finder] = REWARD_FINDERS | {"usage_bound": lambda survey, _: survey.largest_usage()}
+FINDERS: dict[str, Finder] = REWARD_FINDERS | {"usage_bound": lambda stats, _: stats.largest_usage()}
 
 
 class Rewards(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.solvers.bounds import survey
+from tightrope.allocate.solvers.bounds import gradient_bounds
 from tightrope.allocate.solvers.per_round_optimum import path_length
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
@@ -33,9 +33,9 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import (
     START_AND_HORIZON,
-    foreknown,
     from_table,
     horizon_of,
+    required_setting,
     rounds_to_play,
 )
 
@@ -51,7 +51,7 @@ def _path_length(model: Model, table: Floats, order: Ints) -> float:
 
 
 def _lipschitz(model: Model, table: Floats, order: Ints) -> float:
-    return float(survey(model, table, order).limit_gradients.max(initial=0.0))
+    return float(gradient_bounds(model, table, order).limit_gradients.max(initial=0.0))
 
 
 class CaoLiu(NamedTuple):
@@ -63,8 +63,8 @@ class CaoLiu(NamedTuple):
 
 def build(model: Model, settings: dict[str, Any]) -> CaoLiu:
     core = new_core(model, settings)
-    path = foreknown(model, settings, "path_length", "a bound on how far the rounds' optima move")
-    lipschitz = foreknown(model, settings, "lipschitz", "a bound on the limits' gradients")
+    path = required_setting(model, settings, "path_length", "a bound on how far the rounds' optima move")
+    lipschitz = required_setting(model, settings, "lipschitz", "a bound on the limits' gradients")
     delta = (int(np.count_nonzero(core.sides)) + 1) * lipschitz**2 + 1
     return CaoLiu(np.zeros(model.account_count), core, math.sqrt(path / horizon_of(model, settings)), delta)
 

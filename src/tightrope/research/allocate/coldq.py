@@ -19,7 +19,7 @@ from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import scheduled
 from tightrope.problem import checks
-from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, size_up
+from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, scale_limits
 from tightrope.research.allocate.parts.primal_dual import Core, measure, new_core, play_planned, rounds_played
 from tightrope.research.allocate.parts.settings import (
     ALPHA,
@@ -58,7 +58,7 @@ def _update(policy: Coldq, current: Round) -> None:
     for j in range(len(core.queues) if t > 1 else 0):
         core.queues[j] = max(policy.kept * core.queues[j] + max(core.excess[j], 0.0), policy.floor)
     cost_gradient(current.functions, current.allocation, core.slope)
-    size_up(policy.hinge, current)
+    scale_limits(policy.hinge, current)
     hinged_descent(
         policy.hinge, core, current, 0.5 / scheduled(policy.alpha, t), 1.0, core.queues, policy.prices
     )

@@ -20,7 +20,7 @@ from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import packed_schedule, scheduled
 from tightrope.problem import checks
 from tightrope.problem.settings import schedule
-from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, size_up
+from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, scale_limits
 from tightrope.research.allocate.parts.primal_dual import (
     Core,
     adaptive_length,
@@ -58,7 +58,7 @@ def _update(policy: GradientDescent, current: Round) -> None:
     length = adaptive_length(core, current, policy.squares)
     if len(policy.step):
         length = scheduled(policy.step, rounds_played(current))
-    size_up(policy.hinge, current)
+    scale_limits(policy.hinge, current)
     for j in range(len(core.pressures)):
         core.pressures[j] = 1.0 / policy.hinge.duals[j // 2].reach
     pull = current.domain.diameter / length + math.sqrt(squared_length(core.slope))

@@ -16,7 +16,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 
 from tightrope.allocate.core.operations import cost_gradient
-from tightrope.allocate.solvers.bounds import fixed_limit_gradients, survey
+from tightrope.allocate.solvers.bounds import fixed_limit_gradients, gradient_bounds
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.allocate.step.spec import AllocateSpec
@@ -26,7 +26,7 @@ from tightrope.problem import checks
 from tightrope.problem.settings import Checks
 from tightrope.research.allocate.parts import needs
 from tightrope.research.allocate.parts.primal_dual import Core, enqueue, measure, move, new_core, play_planned
-from tightrope.research.allocate.parts.settings import START, foreknown, from_table
+from tightrope.research.allocate.parts.settings import START, from_table, required_setting
 
 _SETTINGS: Checks = START | dict.fromkeys(("variation", "smoothness"), partial(checks.number, least=0))
 
@@ -41,8 +41,10 @@ class QiuWei(NamedTuple):
 
 def build(model: Model, settings: dict[str, Any]) -> QiuWei:
     core = new_core(model, settings)
-    variation = foreknown(model, settings, "variation", "the total squared change of the cost's gradient")
-    smoothness = foreknown(model, settings, "smoothness", "a bound on the cost's curvature")
+    variation = required_setting(
+        model, settings, "variation", "the total squared change of the cost's gradient"
+    )
+    smoothness = required_setting(model, settings, "smoothness", "a bound on the cost's curvature")
     root = max(math.sqrt(variation), smoothness) or 1.0
     alpha = 2 * (smoothness**2 / root + root + root * float(fixed_limit_gradients(model).sum()) ** 2)
     policy = QiuWei(np.zeros(model.account_count), core, core.planned.copy(), alpha, math.sqrt(root))
@@ -76,6 +78,7 @@ POLICY = AllocateSpec(
     settings=_SETTINGS,
     check_fit=needs.all_of(needs.fixed_limits, needs.affine_limits, needs.smooth_functions),
     calibrate=from_table(
-        variation=lambda *run: survey(*run).variation, smoothness=lambda *run: survey(*run).smoothness
+        variation=lambda *run: gradient_bounds(*run).variation,
+        smoothness=lambda *run: gradient_bounds(*run).smoothness,
     ),
 )

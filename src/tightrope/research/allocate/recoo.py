@@ -17,7 +17,7 @@ from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.allocate.step.spec import AllocateSpec
 from tightrope.jit.state import Floats, Kept
 from tightrope.numerics.schedules import scheduled
-from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, size_up
+from tightrope.research.allocate.parts.hinge import Hinge, hinged_descent, new_hinge, scale_limits
 from tightrope.research.allocate.parts.primal_dual import Core, measure, new_core, play_planned, rounds_played
 from tightrope.research.allocate.parts.settings import ALPHA, START, alpha_of
 
@@ -43,7 +43,7 @@ def _update(policy: Recoo, current: Round) -> None:
     core, t = policy.core, rounds_played(current)
     length, scale = 0.5 / scheduled(policy.alpha, t), t**0.51
     cost_gradient(current.functions, current.allocation, core.slope)
-    size_up(policy.hinge, current)
+    scale_limits(policy.hinge, current)
     hinged_descent(policy.hinge, core, current, length, scale, core.queues, policy.prices)
     measure(core, current.functions, core.planned)
     for j in range(len(core.queues)):

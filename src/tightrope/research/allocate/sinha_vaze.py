@@ -13,7 +13,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.solvers.bounds import survey
+from tightrope.allocate.solvers.bounds import gradient_bounds
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round, choose, update
 from tightrope.allocate.step.spec import AllocateSpec
@@ -32,9 +32,9 @@ from tightrope.research.allocate.parts.primal_dual import (
 )
 from tightrope.research.allocate.parts.settings import (
     START_AND_HORIZON,
-    foreknown,
     from_table,
     horizon_of,
+    required_setting,
     rounds_to_play,
 )
 
@@ -44,7 +44,7 @@ _LARGEST_EXPONENT = 200.0
 
 
 def _lipschitz(model: Model, table: Floats, order: Ints) -> float:
-    found = survey(model, table, order)
+    found = gradient_bounds(model, table, order)
     return float(found.limit_gradients.max(initial=found.cost_gradient)) or 1.0
 
 
@@ -60,7 +60,9 @@ class SinhaVaze(NamedTuple):
 
 def build(model: Model, settings: dict[str, Any]) -> SinhaVaze:
     core = new_core(model, settings)
-    lipschitz = foreknown(model, settings, "lipschitz", "a bound on the gradients of the cost and the limits")
+    lipschitz = required_setting(
+        model, settings, "lipschitz", "a bound on the gradients of the cost and the limits"
+    )
     b, k = 0.5 / (lipschitz * (model.domain.diameter or 1.0)), 0.5 / math.sqrt(horizon_of(model, settings))
     return SinhaVaze(
         np.zeros(model.account_count), core, np.zeros(1), np.zeros(1), b, k, settings.get("V", 1.0)

@@ -14,7 +14,7 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import ALLOWED, Options
 from tightrope.dispatch.core.spec import DispatchSpec
-from tightrope.dispatch.core.table_stats import Finder, Survey
+from tightrope.dispatch.core.table_stats import Finder, TableStats
 from tightrope.dispatch.theory import needs, units
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats
@@ -53,8 +53,8 @@ def _check_fit(problem: Problem) -> None:
 
 
 def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
-    def least_usage(survey: Survey, _: object) -> float:
-        least = float(survey.mean_usage().min())
+    def least_usage(stats: TableStats, _: object) -> float:
+        least = float(stats.mean_usage().min())
         return (
             least if least > 0 else needs.refuse(problem, "ranks by reward per usage, but an action is free")
         )

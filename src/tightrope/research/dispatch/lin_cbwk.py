@@ -18,7 +18,7 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.options import Options, score_against_prices
 from tightrope.dispatch.core.spec import DispatchSpec
-from tightrope.dispatch.core.table_stats import Finder, Survey
+from tightrope.dispatch.core.table_stats import Finder, TableStats
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
 from tightrope.jit.kernels import inlined
@@ -63,12 +63,12 @@ def _check_fit(problem: Problem) -> None:
 
 
 def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
-    def worth(survey: Survey, found: Mapping[str, Any]) -> float:
+    def worth(stats: TableStats, found: Mapping[str, Any]) -> float:
         """The theorem asks for Z between OPT / B and a multiple of OPT / B + 1."""
-        if (best := survey.best_total()) is None:
+        if (best := stats.best_total()) is None:
             needs.refuse(problem, "needs a plan that meets every limit, and this table has none")
         rewards = units.reward_scale(found)
-        optimum = (best - survey.rounds * rewards.lowest) / rewards.spread
+        optimum = (best - stats.rounds * rewards.lowest) / rewards.spread
         return max(optimum, 0.0) / knapsacks.new_knapsacks(problem, found).budget + 1.0
 
     return knapsacks.finders(problem) | linear.FINDERS | ({} if problem.data.logged else {"Z": worth})

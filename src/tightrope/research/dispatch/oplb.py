@@ -19,7 +19,7 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import Options
 from tightrope.dispatch.core.spec import DispatchSpec
-from tightrope.dispatch.core.table_stats import Finder, Survey, horizon_finder
+from tightrope.dispatch.core.table_stats import Finder, TableStats, horizon_finder
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
 from tightrope.jit.kernels import inlined
@@ -86,11 +86,11 @@ def _check_fit(problem: Problem) -> None:
 
 
 def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
-    def safest(survey: Survey, _: object) -> str:
-        return problem.actions[int((survey.mean_usage() / _allowances(problem)).max(axis=0).argmin())]
+    def safest(stats: TableStats, _: object) -> str:
+        return problem.actions[int((stats.mean_usage() / _allowances(problem)).max(axis=0).argmin())]
 
-    def its_usage(survey: Survey, found: Mapping[str, Any]) -> dict[str, float]:
-        usage = survey.mean_usage()[:, _safe_option(problem, found)]
+    def its_usage(stats: TableStats, found: Mapping[str, Any]) -> dict[str, float]:
+        usage = stats.mean_usage()[:, _safe_option(problem, found)]
         return dict(zip(problem.constraints, usage.tolist(), strict=True))
 
     declines = problem.may_decline and "safe_action" not in settings

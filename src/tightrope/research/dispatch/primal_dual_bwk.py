@@ -70,7 +70,7 @@ def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int)
 @policy.score.register(PrimalDualBwk)
 def _score(state: PrimalDualBwk, job: Job, ledger: Ledger, options: Options) -> float:
     sacks, actions, best = state.knapsacks, len(options.score) - 1, 0.0
-    arms.estimate_hopefully(state.arms, state.rewards, sacks.scales, state.confidence, 1.0, job, options)
+    arms.estimate_optimistically(state.arms, state.rewards, sacks.scales, state.confidence, 1.0, job, options)
     if knapsacks.is_over(sacks, ledger):
         arms.expect_averages(state.arms, job)
         return knapsacks.stop(sacks, job, ledger, options)

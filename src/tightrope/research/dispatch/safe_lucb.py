@@ -15,7 +15,7 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import ALLOWED, Options, score_against_prices
 from tightrope.dispatch.core.spec import DispatchSpec
-from tightrope.dispatch.core.table_stats import Finder, Survey, horizon_finder
+from tightrope.dispatch.core.table_stats import Finder, TableStats, horizon_finder
 from tightrope.dispatch.learners import hybrid_ridge
 from tightrope.dispatch.theory import linear, needs, units
 from tightrope.dispatch.theory.linear import Linear
@@ -77,17 +77,17 @@ def _check_fit(problem: Problem) -> None:
 
 
 def _calibrate(problem: Problem, settings: dict[str, Any]) -> dict[str, Finder]:
-    def diagonal(survey: Survey, _: object) -> list[float]:
-        reward, usage = survey.linear_fit()[:2]
+    def diagonal(stats: TableStats, _: object) -> list[float]:
+        reward, usage = stats.linear_fit()[:2]
         return [float(used / earned) if earned else 0.0 for earned, used in zip(reward, usage, strict=True)]
 
-    def theta_bound(survey: Survey, found: Mapping[str, Any]) -> float:
-        return float(np.linalg.norm(survey.linear_fit()[0]) * found["feature_bound"]) or 1.0
+    def theta_bound(stats: TableStats, found: Mapping[str, Any]) -> float:
+        return float(np.linalg.norm(stats.linear_fit()[0]) * found["feature_bound"]) or 1.0
 
     fitted = {
         "matrix": diagonal,
         "theta_bound": theta_bound,
-        "noise": lambda survey, _: survey.linear_fit()[2],
+        "noise": lambda stats, _: stats.linear_fit()[2],
     }
     return linear.FINDERS | fitted | ({} if "trial_rounds" in settings else horizon_finder(problem))
 

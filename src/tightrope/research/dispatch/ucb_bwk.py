@@ -76,7 +76,7 @@ def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int)
 
 @policy.score.register(UcbBwk)
 def _score(state: UcbBwk, job: Job, ledger: Ledger, options: Options) -> float:
-    arms.estimate_hopefully(
+    arms.estimate_optimistically(
         state.arms, state.rewards, state.knapsacks.scales, state.confidence, 2.0, job, options
     )
     if knapsacks.is_over(state.knapsacks, ledger):

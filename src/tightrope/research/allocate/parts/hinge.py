@@ -20,7 +20,7 @@ from tightrope.numerics.roots import is_closed, narrowed, trial
 from tightrope.research.allocate.parts.primal_dual import Core, descend
 
 _ACCURACY = 1e-11
-_MOST_CLIMBS, _CLIMBS_PER_ACCOUNT = 200, 10
+_MOST_STEPS, _STEPS_PER_ACCOUNT = 200, 10
 _MOST_TRIALS = 60
 
 
@@ -47,7 +47,7 @@ def new_hinge(model: Model) -> Hinge:
 
 
 @kernel
-def size_up(hinge: Hinge, current: Round) -> None:
+def scale_limits(hinge: Hinge, current: Round) -> None:
     """Measure each account's gradient. `hinged_descent` needs it."""
     tangents = tangents_at(current.functions, current.allocation)
     for k in range(len(hinge.duals)):
@@ -67,7 +67,7 @@ def hinged_descent(
         dual.origin, dual.ascent, dual.direction = prices[k], 0.0, 0.0
     _probe(hinge, core, current, length, 0.0, prices)
     last_square = 0.0
-    for _ in range(_MOST_CLIMBS + _CLIMBS_PER_ACCOUNT * len(prices)):
+    for _ in range(_MOST_STEPS + _STEPS_PER_ACCOUNT * len(prices)):
         square, turn, arrived = 0.0, 0.0, True
         for k in range(len(prices)):
             dual = hinge.duals[k]
@@ -79,7 +79,7 @@ def hinged_descent(
         if arrived:
             break
         momentum = max(turn, 0.0) / last_square if last_square > 0.0 else 0.0
-        last_square = square if _climb(hinge, core, current, length, momentum, prices) else 0.0
+        last_square = square if _line_search(hinge, core, current, length, momentum, prices) else 0.0
 
 
 @kernel
@@ -98,7 +98,9 @@ def _probe(hinge: Hinge, core: Core, current: Round, length: float, distance: fl
 
 
 @kernel
-def _climb(hinge: Hinge, core: Core, current: Round, length: float, momentum: float, prices: Floats) -> bool:
+def _line_search(
+    hinge: Hinge, core: Core, current: Round, length: float, momentum: float, prices: Floats
+) -> bool:
     """Go along the next direction while the dual rises. Returns whether it peaked before any price's bound."""
     room, rise, bend = math.inf, 0.0, 0.0
     for dual in hinge.duals:

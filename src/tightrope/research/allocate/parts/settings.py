@@ -24,7 +24,7 @@ class NeedsTableError(UnfitError):
     """A setting is missing that a backtest would work out."""
 
 
-def foreknown(model: Model, settings: dict[str, Any], name: str, meaning: str) -> float:
+def required_setting(model: Model, settings: dict[str, Any], name: str, meaning: str) -> float:
     if name not in settings:
         raise NeedsTableError(
             f"policy {model.problem.policy.name!r} needs {meaning} beforehand: set policy.{name}. "
@@ -37,7 +37,9 @@ def horizon_of(model: Model, settings: dict[str, Any]) -> float:
     """The T of a policy's steps."""
     if model.problem.horizon and "horizon" not in settings:
         return float(model.problem.horizon)
-    return foreknown(model, settings, "horizon", "the number of rounds, if the problem has no horizon,")
+    return required_setting(
+        model, settings, "horizon", "the number of rounds, if the problem has no horizon,"
+    )
 
 
 def rounds_to_play(model: Model, table: Floats, order: Ints) -> int | None:

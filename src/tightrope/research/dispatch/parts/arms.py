@@ -54,7 +54,7 @@ def _radius(mean: float, lessons: float, confidence: float) -> float:
 
 
 @kernel
-def estimate_hopefully(
+def estimate_optimistically(
     arms: Arms, rewards: Rewards, scales: Floats, confidence: float, radii: float, job: Job, options: Options
 ) -> None:
     """Put each reward so many radii above its mean and each usage below, within [0, 1] after rescaling.

@@ -44,7 +44,7 @@ class Yardsticks(msgspec.Struct):
     infeasible: list[str] = []
 
 
-class Outcome(msgspec.Struct):
+class RunSummary(msgspec.Struct):
     status: Status
     reason: str | None = None
     curve: Curve = msgspec.field(default_factory=Curve)
@@ -54,7 +54,7 @@ class Outcome(msgspec.Struct):
     yardsticks: Yardsticks | None = None
 
 
-def outcome_of(result: Result, problem: Problem) -> Outcome:
+def summary_of(result: Result, problem: Problem) -> RunSummary:
     trace, measures = trace_of(result), result.measures
     accounts = [
         Account(
@@ -71,7 +71,9 @@ def outcome_of(result: Result, problem: Problem) -> Outcome:
     ]
     finite = np.isfinite(np.column_stack([trace.objective, trace.balances, trace.prices])).all(axis=1)
     if not finite.all():
-        return Outcome("diverged", f"its numbers were no longer finite by round {trace.rounds[~finite][0]:,}")
+        return RunSummary(
+            "diverged", f"its numbers were no longer finite by round {trace.rounds[~finite][0]:,}"
+        )
     kept, shortfalls = _checkpoints(result), _shortfalls(result, problem)
     allowances = np.abs([account.allowance for account in accounts])
     curve = Curve(
@@ -81,7 +83,7 @@ def outcome_of(result: Result, problem: Problem) -> Outcome:
         (shortfalls[kept] / allowances).max(axis=1, initial=0).tolist() if allowances.all() else None,
     )
     error = 0.0 if result.log is None else result.log.objective.high - result.log.objective.estimate
-    return Outcome("finished", None, curve, accounts, float(error))
+    return RunSummary("finished", None, curve, accounts, float(error))
 
 
 def yardsticks_of(result: Result, optimum: float | None) -> Yardsticks:
