@@ -28,7 +28,7 @@ TINY = {
     "tiny_constants.py": "FACTOR = 2\nUNUSED = 1\n",
     "tiny_state.py": """
 from typing import NamedTuple
-from tightrope.compiled.kernels import operation
+from tightrope.jit.kernels import operation
 
 class Tiny(NamedTuple):
     room: int
@@ -49,7 +49,7 @@ extra.register(Other)(lambda state: 500)
     "tiny.py": '''
 import numpy as np
 from tightrope import tiny_constants, tiny_parts
-from tightrope.compiled.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel
 from tightrope.tiny_state import Tiny, extra
 
 TABLE = np.array([10, 20])
@@ -67,7 +67,7 @@ START = """
 import gc, logging, os, signal, sys, threading, numba, tightrope
 tightrope.__path__.append(sys.argv[1])
 logging.basicConfig(level=logging.INFO)
-from tightrope.compiled.kernels import Entry
+from tightrope.jit.kernels import Entry
 from tightrope.tiny import Tiny, total
 entry = Entry(total)
 answer = lambda: entry.bind(Tiny(3))()

@@ -25,10 +25,10 @@ _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
 _LOAD_GLOBAL = opmap["LOAD_GLOBAL"]
 
 # Extensions of the compiler take effect with no kernel naming them, so their whole text counts.
+_HERE = Path(__file__).parent
 _EXTENSIONS = [
-    sha256(source).hexdigest()
-    for source in map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))
-    if re.search(rb"^(from|import) (numba|llvmlite)", source, re.MULTILINE)
+    sha256(path.read_bytes()).hexdigest()
+    for path in (_HERE / "kernels.py", *sorted(_HERE.glob("numba_internals/[!_]*.py")))
 ]
 
 

@@ -10,30 +10,28 @@ from functools import partial, singledispatch
 from itertools import takewhile
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
 
-import numba
 import numpy as np
 
 from tightrope.jit import cache, shelter
 from tightrope.jit.fingerprint import fingerprint
-from tightrope.jit.numba_internals.compiler import LinkOnlyCompiler, MachineCode, make_callable
-from tightrope.jit.numba_internals.references import refer_to
+from tightrope.jit.numba_internals.compiler import (
+    LEAN,
+    LINK_ONLY,
+    MachineCode,
+    compile_entry,
+    is_switched_on,
+    make_callable,
+)
+from tightrope.jit.numba_internals.references import refer_to, type_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 _R_co = TypeVar("_R_co", covariant=True)
 
-# Without reference counts (_nrt) an array costs nothing to pass. Numba would inherit fastmath and
-# forceinline from a caller: the ledger's exact sums do not survive the one, and with the other, nested
-# searches multiply into minutes of compiling.
-_OPTIONS: dict[str, Any] = {
-    "error_model": "numpy",
-    "fastmath": False,
-    "forceinline": False,
-    "_nrt": False,
-    "no_rewrites": True,
-    "no_cfunc_wrapper": True,
-}
-_INNER_OPTIONS = _OPTIONS | {"pipeline_class": LinkOnlyCompiler}
+# Numba would inherit fastmath and forceinline from a caller: the ledger's exact sums do not survive the one,
+# and with the other, nested searches multiply into minutes of compiling.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "forceinline": False} | LEAN
+_INNER_OPTIONS = _OPTIONS | LINK_ONLY
 _INLINED_OPTIONS = _INNER_OPTIONS | {"forceinline": True}
 
 
@@ -85,7 +83,7 @@ class Entry:
         references = [refer_to(state) for state in states]
         signature = (
             *(reference.state_type for reference in references),
-            *map(numba.typeof, arguments[len(states) :]),
+            *map(type_of, arguments[len(states) :]),
         )
         if signature not in self._compiled:
             if shelter.compiler_is_lost():
@@ -109,13 +107,11 @@ class Entry:
 
     def _compile(self, signature: tuple[Any, ...]) -> MachineCode:
         cache.announce_compiling()
-        dispatcher = numba.njit(**_OPTIONS)(self._function)
-        dispatcher.compile(signature)
-        return cast(MachineCode, dispatcher.overloads[signature])
+        return compile_entry(self._function, signature, _OPTIONS)
 
 
 def _is_compilable(state: Any) -> bool:
-    return not numba.config.DISABLE_JIT and _is_numeric(state)
+    return is_switched_on() and _is_numeric(state)
 
 
 def is_compiled(state: Any) -> bool:

@@ -10,7 +10,17 @@ import math
 import numpy as np
 
 from tightrope.jit.kernels import inlined, kernel
-from tightrope.jit.lanes import WIDTH, absolute, add, load, multiply_add, splat, store, times, total
+from tightrope.jit.numba_internals.lanes import (
+    WIDTH,
+    absolute,
+    add,
+    load,
+    multiply_add,
+    splat,
+    store,
+    times,
+    total,
+)
 from tightrope.jit.state import Floats
 
 

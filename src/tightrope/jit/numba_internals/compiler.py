@@ -1,4 +1,4 @@
-"""What this package needs of Numba's private parts, which is why its version is bounded so closely.
+"""Compiles kernels with less work than Numba would spend, and turns their machine code into bytes and back.
 
 Numba optimises each function together with everything that it calls, and makes machine code of it, so
 a kernel five calls deep would be optimised five times. Only entries are ever run from Python, and so
@@ -73,16 +73,34 @@ class _LinkOnlyLibrary(JITCodeLibrary):  # type: ignore[misc]
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
-class LinkOnlyCompiler(Compiler):  # type: ignore[misc]
+class _LinkOnlyCompiler(Compiler):  # type: ignore[misc]
     def compile_extra(self, function: Any) -> Any:
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
         return super().compile_extra(function)
+
+
+# Without reference counts (_nrt) an array costs nothing to pass. The other two skip work that no kernel needs.
+LEAN: dict[str, Any] = {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
+LINK_ONLY: dict[str, Any] = {"pipeline_class": _LinkOnlyCompiler}
 
 
 class MachineCode(Protocol):
     """A compiled entry. Its `entry_point` works for as long as this object lives."""
 
     entry_point: Callable[..., Any]
+
+
+def is_switched_on() -> bool:
+    return not numba.config.DISABLE_JIT
+
+
+def compile_entry(
+    function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]
+) -> MachineCode:
+    dispatcher = numba.njit(**options)(function)
+    dispatcher.compile(signature)
+    code: MachineCode = dispatcher.overloads[signature]
+    return code
 
 
 def toolchain() -> str:

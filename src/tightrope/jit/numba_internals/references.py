@@ -54,6 +54,11 @@ def refer_to(state: Any) -> Reference:
     return reference
 
 
+def type_of(argument: Any) -> Any:
+    """The compiled type of an argument that is passed as it is."""
+    return numba.typeof(argument)
+
+
 def _describe(part: Any) -> tuple[Any, bytes]:
     if isinstance(part, np.ndarray):
         if not part.flags.c_contiguous:
