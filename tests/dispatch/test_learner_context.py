@@ -74,7 +74,7 @@ def test_frequent_values_are_found_among_a_million_in_bounded_memory(tmp_path):
     assert (tmp_path / "state").stat().st_size < 1e6
 
 
-@pytest.mark.xfail(reason="a level's prior is too narrow to earn a trial", strict=False)
+@pytest.mark.xfail(reason="a level's prior is too narrow to earn a trial")
 def test_a_poor_action_is_found_in_its_niche():
     rng, rounds = np.random.default_rng(3), 30_000
     frequent = (rng.random(rounds) < 0.2) & (np.arange(rounds) > 1000)
@@ -128,9 +128,7 @@ def test_words_decide_the_action():
     assert late_share(run({"x": "text"}, {"x": texts}, topic % 2 - 0.5)[1]) > 0.9
 
 
-@pytest.mark.parametrize(
-    "width", [pytest.param(384, marks=pytest.mark.xfail(reason="reaches 0.89", strict=False)), 1536]
-)
+@pytest.mark.parametrize("width", [pytest.param(384, marks=pytest.mark.xfail(reason="reaches 0.89")), 1536])
 def test_clustered_embeddings(width):
     rng = np.random.default_rng(9)
     cluster = rng.integers(40, size=ROUNDS)

@@ -124,7 +124,7 @@ def _dates(text: pl.Series, formats: tuple[str, ...]) -> pl.Series:
     for spelling in formats:
         read = distinct.str.to_date(spelling, strict=False)
         # %Y would take the 24 of "24 01 31" as the year 24.
-        days = days.fill_null(read.set((read.dt.year() < 1000).fill_null(False), None))
+        days = days.fill_null(pl.select(pl.when(read.dt.year() >= 1000).then(read)).to_series())
     return text.replace_strict(distinct, days, return_dtype=pl.Date)
 
 
