@@ -11,6 +11,8 @@ from tests.sweeps import cases
 from tightrope.allocate.step.policy import choose, update
 from tightrope.dispatch.core.options import ALLOWED
 from tightrope.dispatch.core.policy import score
+from tightrope.ledger.entries import move
+from tightrope.ledger.sums import reset
 from tightrope.runtime.registry import PolicySpec, Registry
 from tightrope.sweeps.candidates import built_in
 
@@ -109,9 +111,9 @@ def _score(state, job, ledger, options):
     if state.crime == "unbars":
         options.barred[1] = ALLOWED
     elif state.crime == "mints":
-        ledger.accounts[0].balance += 1
+        move(ledger.accounts[0], 1)
     elif state.crime == "forgets":
-        ledger.accounts[0].used = 0
+        ledger.accounts[0].used = reset(ledger.accounts[0].used_sum, 0.0)
     return 0.0
 
 
@@ -122,7 +124,7 @@ def _choose(state, current):
 
 @update.register(Rogue)
 def _update(state, current):
-    current.ledger.accounts[0].balance += state.crime == "mints"
+    move(current.ledger.accounts[0], float(state.crime == "mints"))
 
 
 @pytest.mark.parametrize(
