@@ -71,7 +71,7 @@ def warm_start(
         raise InputError(f"dispatcher must be a Dispatcher, not {shown(dispatcher)}")
     with dispatcher._lock:
         dispatcher._get_ready()
-        problem, row = dispatcher.problem, RowFormat()
+        problem, row = dispatcher.problem, RowFormat(dispatcher._engine.row.old_codes)
         for field in _features(dispatcher._engine):
             row.add(field.column, field.kind, field.key, optional=True, width=field.width)
         outcome_columns = _outcome_columns(problem, reward, cost, {} if usage is None else usage)

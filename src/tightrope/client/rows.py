@@ -12,9 +12,12 @@ from numbers import Real
 from typing import Any
 from uuid import UUID
 
+import numpy as np
+
 from tightrope.errors import InputError, shown
 from tightrope.problem.checks import finite
 from tightrope.rows.arguments import CONTEXT_ARRAY, Row
+from tightrope.rows.empty import is_empty
 from tightrope.rows.fields import read_array
 
 
@@ -46,15 +49,17 @@ def explained(refusal: str, left_out: Mapping[str, str]) -> str:
 def _cell(value: Any, column: str) -> Any:
     if isinstance(value, Enum):
         value = value.value
+    if isinstance(value, np.datetime64) and not is_empty(value):
+        return str(value)  # In nanoseconds, `tolist` would make it a number.
     if hasattr(value, "tolist") and getattr(value, "ndim", 1) <= 1:
         value = value.tolist()
     if isinstance(value, str):
         return _text(value, column)
-    if value is None or isinstance(value, bool):
+    if is_empty(value):
+        return None
+    if isinstance(value, bool):
         return value
     if isinstance(value, Real | Decimal):
-        if value.is_nan() if isinstance(value, Decimal) else value != value:
-            return None
         number = finite(f"column {column!r}", value)
         return int(value) if isinstance(value, int) else value if type(value) is Decimal else number
     if isinstance(value, Sequence) and not isinstance(value, bytes | bytearray):

@@ -171,6 +171,7 @@ class Engine(runtime.Engine):
     def go_on_from(self, old: "Engine", names: Mapping[str, tuple[Any, Any]]) -> None:
         """Take the history of another state with as many slots. `names` are as `carry_over` takes them."""
         carry_over(old.state, self.state, names)
+        self.row.old_codes = old.row.old_codes
         pending.relink(self.state.pending)
 
     def with_lengths(self, lengths: Mapping[str, int]) -> Self:

@@ -5,9 +5,9 @@ import numpy as np
 
 from tightrope.dispatch.core import pending
 from tightrope.dispatch.engine import Engine, Room
-from tightrope.dispatch.features.levels import MOST_LEVELS
+from tightrope.dispatch.features.levels import MOST_LEVELS, column_of, key_of
 from tightrope.errors import InputError
-from tightrope.jit.state import column
+from tightrope.jit.state import Floats, column
 from tightrope.persistence.format import Snapshot
 from tightrope.persistence.parts import require
 from tightrope.problem import Problem
@@ -20,6 +20,8 @@ from tightrope.runtime import saving
 class _Details(msgspec.Struct):
     levels: int
     vectors: tuple[int, ...]
+    old_codes: dict[str, list[float]] | None = None
+    """None in a file of release 1, all of whose levels are old."""
 
 
 def check_can_be_saved(problem: Problem) -> None:
@@ -33,7 +35,8 @@ def check_can_be_saved(problem: Problem) -> None:
 def snapshot(engine: Engine) -> Snapshot:
     check_can_be_saved(engine.problem)
     state = engine.state._replace(pending=pending.packed(engine.state.pending))
-    return saving.snapshot(engine, state, _Details(engine.room.levels, engine.room.vectors))
+    old_codes = {name: sorted(codes) for name, codes in engine.row.old_codes.items()}
+    return saving.snapshot(engine, state, _Details(engine.room.levels, engine.room.vectors, old_codes))
 
 
 def restore(saved: Snapshot) -> Engine:
@@ -52,7 +55,18 @@ def restore(saved: Snapshot) -> Engine:
     require(np.isin(actions, range(pending.RETIRED, len(problem.actions))).all(), "pending actions")
     require((rounds <= engine.rounds).all(), "pending decisions")
     pending.relink(engine.state.pending)
+    old_codes = _codes_in(saved, engine, waiting.context) if details.old_codes is None else details.old_codes
+    engine.row.old_codes = {name: set(codes) for name, codes in old_codes.items() if codes}
     return engine
+
+
+def _codes_in(saved: Snapshot, engine: Engine, contexts: Floats) -> dict[str, list[float]]:
+    """By category column, the codes of the model's levels and of the pending decisions."""
+    keys, found = saved.arrays.get("levels.keys", np.zeros(0, np.int64)).tolist(), {}
+    for position, field in enumerate(field for field in engine.row.fields if field.kind == "category"):
+        learned = [float(key - key_of(position, 0.0)) for key in keys if column_of(key) == position]
+        found[field.column] = [code for code in (*learned, *contexts[:, field.start].tolist()) if code > 0]
+    return found
 
 
 def _is_by_slot(name: str, axes: int) -> bool:

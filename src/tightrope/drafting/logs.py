@@ -14,7 +14,7 @@ from tightrope.drafting.writing import Draft
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, Ints
 from tightrope.problem.dispatch import MOST_ACTIONS
-from tightrope.rows.fields import category_code
+from tightrope.rows.categories import category_code
 
 
 class Log(NamedTuple):

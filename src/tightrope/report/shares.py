@@ -15,7 +15,7 @@ from tightrope.report import drawing, page
 from tightrope.report.drawing import COLOURS, INK, PALE_GREY, points
 from tightrope.report.page import Html, Key
 from tightrope.report.wording import figure, percent
-from tightrope.rows.fields import category_code
+from tightrope.rows.categories import category_code
 
 MOST_COLUMNS = 4
 _STEPS, _MOST_BARS, _MOST_VALUES = 50, 15, 12

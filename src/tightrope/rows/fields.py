@@ -4,17 +4,16 @@ import math
 import struct
 from collections.abc import Mapping
 from decimal import Decimal
-from functools import lru_cache
-from hashlib import blake2b
 from numbers import Real
 from typing import Any, Literal, NamedTuple
-from unicodedata import normalize
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tightrope.errors import InputError, column_hint, shown
 from tightrope.problem.checks import LARGEST_NUMBER, finite
+from tightrope.rows.categories import category_code, code_among, code_as_spelled
+from tightrope.rows.empty import is_empty
 from tightrope.rows.text import hash_text
 
 FieldKind = Literal["number", "flag", "category", "array", "text", "vector"]
@@ -40,7 +39,9 @@ class Field(NamedTuple):
 class RowFormat:
     """The fields of a row, in the order in which they were asked for."""
 
-    def __init__(self) -> None:
+    def __init__(self, old_codes: Mapping[str, set[float]] | None = None) -> None:
+        self.old_codes = dict(old_codes or {})
+        """By category column, the levels that the policy has from release 1. See `code_among`."""
         self._fields: dict[tuple[str, FieldKind, bool], Field] = {}
         self.columns: set[str] = set()
         self.width = 0
@@ -66,11 +67,17 @@ class RowFormat:
 
     def with_lengths(self, lengths: Mapping[str, int]) -> "RowFormat":
         """The same fields, with these lengths for the vectors that are named."""
-        row = RowFormat()
+        row = RowFormat(self.old_codes)
         for column, kind, key, optional, _, width in self.fields:
             length = lengths.get(column, width) if kind == "vector" else width
             row.add(column, kind, key, optional=optional, width=length)
         return row
+
+    def keep_spellings(self, row: Mapping[str, Any]) -> None:
+        """From now on, read the categories of a row that release 1 recorded as it did."""
+        for field in self._fields.values():
+            if field.kind == "category" and not math.isnan(code := code_as_spelled(row.get(field.column))):
+                self.old_codes.setdefault(field.column, set()).add(code)
 
     def read(self, row: Mapping[str, Any], cells: NDArray[np.float64]) -> None:
         """Fill `cells` from a mapping by column name. Other columns of the row are ignored."""
@@ -96,7 +103,8 @@ class RowFormat:
                 else:
                     cells[start] = read_number(value, f"column {column!r}", optional)
             elif kind == "category":
-                cells[start] = category_code(value, column)
+                old = self.old_codes.get(column)
+                cells[start] = code_among(old, value, column) if old else category_code(value, column)
             elif kind == "array":
                 cells[start : start + width] = read_array(value, column, width, optional)
             elif kind == "vector":
@@ -107,14 +115,15 @@ class RowFormat:
                 cells[start] = _flag(value, column)
 
 
-def _is_empty(value: object) -> bool:
-    return value is None or (isinstance(value, float | np.floating) and value != value)
+def too_large(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """Which of many numbers `read_number` refuses, even where a cell may be empty."""
+    return np.abs(numbers) > LARGEST_NUMBER
 
 
 def _flag(value: object, column: str) -> float:
     if isinstance(value, str):
         word = value.strip().lower()
-        if (digit := TRUTH_WORDS.get(word, word)) in ("0", "1"):
+        if (digit := TRUTH_WORDS.get(word, word)) in ("0", "1", "0.0", "1.0"):
             return float(digit)
     elif isinstance(value, _NUMBER_TYPES):
         return finite(f"column {column!r}", value)
@@ -124,14 +133,14 @@ def _flag(value: object, column: str) -> float:
 def _text(value: object, column: str) -> str:
     if isinstance(value, str):
         return value
-    if _is_empty(value):
+    if is_empty(value):
         return ""
     raise InputError(f"column {column!r} must be text, not {shown(value)}")
 
 
 def vector_length(value: Any, column: str) -> int:
     """0 for an empty cell."""
-    if _is_empty(value):
+    if is_empty(value):
         return 0
     if not (isinstance(value, list | tuple) or np.ndim(value) == 1):
         found = f"an array of shape {value.shape}" if isinstance(value, np.ndarray) else shown(value)
@@ -162,17 +171,15 @@ def read_vector(value: Any, column: str, cells: NDArray[np.float64]) -> None:
 
 
 def read_number(value: object, what: str, optional: bool = False) -> float:
-    if optional and value is None:
+    if optional and type(value) is not int and is_empty(value):
         return math.nan
     if not isinstance(value, _NUMBER_TYPES):
         raise InputError(f"{what} must be a number, not {shown(value)}")
-    if optional and value != value:
-        return math.nan
     return finite(what, value)
 
 
 def read_array(value: object, column: str, width: int, optional: bool) -> NDArray[Any]:
-    if optional and value is None:
+    if optional and is_empty(value):
         return np.full(width, np.nan)
     try:
         array = np.asarray(value)
@@ -186,27 +193,3 @@ def read_array(value: object, column: str, width: int, optional: bool) -> NDArra
             [read_number(entry, f"{column}[{position}]", optional) for position, entry in entries]
         )
     return array
-
-
-def category_code(value: object, column: str = "") -> float:
-    """A number that stands for a category in every process, or NaN for an empty cell.
-
-    Letter case and outer spaces do not matter, and 7, 7.0 and "7" are one category, so that a live
-    row means what it meant in a table.
-    """
-    if not isinstance(value, str):
-        if value is None or (isinstance(value, _NUMBER_TYPES) and value != value):
-            return math.nan
-        if isinstance(value, Mapping | list | tuple | set | np.ndarray):
-            raise InputError(f"column {column!r} is a category, so it needs one value, not {shown(value)}")
-        value = str(int(value) if isinstance(value, float | np.floating) and value.is_integer() else value)
-    return _hashed(value) if len(value) <= 200 else _hashed.__wrapped__(value)
-
-
-@lru_cache(maxsize=4096)
-def _hashed(text: str) -> float:
-    name = normalize("NFC", text.strip().casefold())
-    if not name:
-        return math.nan
-    # 48 bits fit a float exactly; adding 1 leaves 0 free to mean "no category".
-    return float(int.from_bytes(blake2b(name.encode(errors="surrogatepass"), digest_size=6).digest()) + 1)

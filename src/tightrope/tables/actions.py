@@ -7,7 +7,7 @@ import polars as pl
 
 from tightrope.errors import hint, shown
 from tightrope.jit.state import Floats, Ints
-from tightrope.rows.fields import category_code
+from tightrope.rows.categories import category_code
 from tightrope.tables.reader import Table
 
 NO_ACTION = -1
@@ -26,7 +26,7 @@ def read_actions(table: Table, column: str, codes: Floats, names: Sequence[str])
     for at in firsts:
         name = written[at]
         matches = [exact[name]] if name in exact else alike.get(codes[at], [])
-        if math.isnan(codes[at]):
+        if math.isnan(codes[at]) and name not in exact:
             matches = [NO_ACTION]
         if len(matches) != 1:
             fault = "fits more than one action" if matches else "is not one of the actions"

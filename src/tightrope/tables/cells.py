@@ -7,13 +7,15 @@ from tightrope.errors import shown
 from tightrope.jit.state import Floats
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.data import Data
-from tightrope.rows.fields import Field, RowFormat, category_code
-from tightrope.tables.numbers import parse_numbers
+from tightrope.rows.categories import category_code, code_among, is_printed_number
+from tightrope.rows.fields import Field, RowFormat, too_large
+from tightrope.tables.numbers import has_decimal_commas, parse_numbers
 from tightrope.tables.sheet import Sheet, first, require_room_for
 from tightrope.tables.vectors import read_texts, read_vectors
 
 _TEXT = (pl.String, pl.Categorical, pl.Enum)
 _ROWS_IN_CACHE = 2048
+_WITH_DECIMAL_COMMA = r"(?i)^-?[0-9]+,[0-9]+(e[+-]?[0-9]+)?$"
 
 
 def written_numbers(sheet: Sheet, row: RowFormat) -> list[str]:
@@ -33,7 +35,7 @@ def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
     for field in row.fields:
         values = sheet.columns[field.column]
         if field.kind == "category":
-            single[field.start] = _categories(sheet, field, values)
+            single[field.start] = _categories(sheet, field, row, data)
         elif field.kind in ("text", "vector"):
             read = read_texts if field.kind == "text" else read_vectors
             read(sheet, field, cells[:, field.start : field.start + field.width])
@@ -60,13 +62,16 @@ def _numbers(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
         raise sheet.error(
             at // field.width, field.column, f"the cell is empty, but {field.key} needs a number"
         )
-    unusable = values.abs() > LARGEST_NUMBER  # Polars ranks NaN above every number.
-    if field.optional and field.key.partition(".")[0] in ("context", "action_context"):
-        unusable &= values.is_not_nan()
-    if (at := first(unusable)) is not None:
+    numbers = values.to_numpy()
+    unusable = too_large(numbers)
+    # A NaN in the context is an empty cell, as it is live. As an outcome it is a fault, as it is in `learn`.
+    if not (field.optional and field.key.partition(".")[0] in ("context", "action_context")):
+        unusable |= values.is_nan().fill_null(False).to_numpy()
+    if unusable.any():
+        at = int(unusable.argmax())
         complaint = f"{field.key} needs a finite number, at most {LARGEST_NUMBER:g} in size, not {values[at]}"
         raise sheet.error(at // field.width, field.column, complaint)
-    return values.to_numpy()
+    return numbers
 
 
 def _arrays(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
@@ -87,7 +92,8 @@ def _arrays(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
     return _numbers(sheet, field, entries).reshape(sheet.height, field.width)
 
 
-def _categories(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
+def _categories(sheet: Sheet, field: Field, row: RowFormat, data: Data) -> Floats:
+    values = sheet.columns[field.column]
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise sheet.error(0, field.column, f"a category needs one plain value in a cell, not {values.dtype}")
     if values.dtype in _TEXT or values.dtype == pl.Null:
@@ -96,10 +102,28 @@ def _categories(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
     if distinct.is_empty():
         codes = np.full(len(values), np.nan)
     else:
-        known = pl.Series([category_code(value) for value in distinct.to_list()], dtype=pl.Float64)
+        written, old = distinct.to_list(), row.old_codes.get(field.column)
+        meant = _with_decimal_points(sheet, distinct, row, data) or written
+        found = [
+            code_among(old, value, field.column, spelling) if old else category_code(value)
+            for value, spelling in zip(meant, written, strict=True)
+        ]
+        known = pl.Series(found, dtype=pl.Float64)
         codes = values.replace_strict(distinct, known, default=None, return_dtype=pl.Float64).to_numpy()
     if not field.optional and np.isnan(codes).any():
         raise sheet.error(
             int(np.isnan(codes).argmax()), field.column, f"the cell is empty, but {field.key} needs it"
         )
     return codes
+
+
+def _with_decimal_points(sheet: Sheet, cells: pl.Series, row: RowFormat, data: Data) -> list[str] | None:
+    """The cells with 7,5 as 7.5; or None if their commas are not decimal marks, as beside the list 1,2,3."""
+    if not sheet.separator:
+        return None
+    marked = cells.filter(cells.str.contains(",", literal=True))
+    if marked.is_empty() or not marked.str.contains(_WITH_DECIMAL_COMMA).all():
+        return None
+    if not has_decimal_commas(sheet, written_numbers(sheet, row), data):
+        return None
+    return [point if is_printed_number(point := cell.replace(",", ".")) else cell for cell in cells]

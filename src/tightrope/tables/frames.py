@@ -2,12 +2,17 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
+from decimal import Decimal
+from enum import Enum
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from tightrope.errors import InputError, shown
+from tightrope.rows.categories import printed
+from tightrope.rows.empty import is_empty
 from tightrope.tables.sheet import Sheet, Wanted, find_columns
 
 _FRAME = "the table"
@@ -70,7 +75,9 @@ def as_series(column: str, values: Any) -> pl.Series:
 
 def _from_list(values: Any) -> pl.Series:
     """Never lets Polars drop a value that does not fit the others, which would pass for an empty cell."""
-    kinds = set(map(type, values))
+    kinds = set(map(type, values)) - {type(None)}
+    if any(issubclass(kind, Enum) for kind in kinds):
+        return _from_list([value.value if isinstance(value, Enum) else value for value in values])
     if any(issubclass(kind, datetime) for kind in kinds) and any(
         getattr(value, "tzinfo", None) for value in values
     ):
@@ -79,6 +86,13 @@ def _from_list(values: Any) -> pl.Series:
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         # Polars would give every list the type of the first, and so cut 0.5 to 0 after [1, 2].
         return pl.Series([_floats(value) for value in values], dtype=pl.List(pl.Float64))
+    if len(kinds) > 1 and (bool in kinds or not all(issubclass(kind, Real) for kind in kinds)):
+        present = [None if is_empty(value) else value for value in values]
+        if set(map(type, present)) - {type(None)} != kinds:
+            return _from_list(present)
+        if not all(issubclass(kind, datetime) for kind in kinds):
+            # Polars would give them all the first one's type, and so read true as 1, or 7 as a date.
+            return _as_text(values)
     attempts: list[Callable[[], pl.Series]] = [
         lambda: pl.Series(values),
         lambda: pl.Series(values, dtype=pl.Float64),
@@ -92,11 +106,15 @@ def _from_list(values: Any) -> pl.Series:
 
 
 def _as_text(values: Any) -> pl.Series:
-    return pl.Series([None if value is None or value != value else str(value) for value in values])
+    return pl.Series([None if is_empty(value) else _as_word(value) for value in values])
+
+
+def _as_word(value: Any) -> str:
+    return printed(value) if isinstance(value, Decimal) else str(value)
 
 
 def _floats(value: Any) -> pl.Series | None:
-    if value is None or (isinstance(value, float) and value != value):
+    if is_empty(value):
         return None
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return pl.Series(value).cast(pl.Float64)

@@ -22,7 +22,7 @@ _EITHER_WAY = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}(e-2)?$"
 def parse_numbers(sheet: Sheet, columns: Sequence[str], data: Data) -> dict[str, pl.Series]:
     """Each column as floats, with null for an empty cell."""
     texts = {column: _bare(sheet, column) for column in columns}
-    mark = data.decimal or _decimal_mark(sheet, texts)
+    mark = data.decimal or _decimal_mark(sheet, texts) or "."
     parsed = {}
     for column, text in texts.items():
         if mark == "." and (plain := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
@@ -43,6 +43,16 @@ def parse_numbers(sheet: Sheet, columns: Sequence[str], data: Data) -> dict[str,
 
 
 def decimal_mark(sheet: Sheet, columns: Sequence[str]) -> str:
+    return _shown_mark(sheet, columns) or "."
+
+
+def has_decimal_commas(sheet: Sheet, columns: Sequence[str], data: Data) -> bool:
+    """Is it a text file that writes 7.5 as 7,5? If no number shows it, semicolons between the cells do."""
+    mark = sheet.separator and (data.decimal or _shown_mark(sheet, columns))
+    return mark == "," if mark else sheet.separator == ";"
+
+
+def _shown_mark(sheet: Sheet, columns: Sequence[str]) -> str | None:
     return _decimal_mark(sheet, {column: _bare(sheet, column) for column in columns})
 
 
@@ -74,7 +84,7 @@ def _fits(text: pl.Series, mark: str) -> pl.Series:
     return text.str.contains(f"(?i)^[+-]?({digits}|nan|inf|infinity)$")
 
 
-def _decimal_mark(sheet: Sheet, texts: dict[str, pl.Series]) -> str:
+def _decimal_mark(sheet: Sheet, texts: dict[str, pl.Series]) -> str | None:
     """The mark of the first cell that can be read in only one way."""
     for text in texts.values():
         marked = text.filter(text.str.contains("[.,]"))
@@ -93,4 +103,4 @@ def _decimal_mark(sheet: Sheet, texts: dict[str, pl.Series]) -> str:
                 f"the mark in {shown(sheet.columns[column][row])} may come before decimals or between "
                 'thousands; set data.decimal to "." or ","',
             )
-    return "."
+    return None

@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from tightrope.errors import InputError, shown
-from tightrope.jit.state import Floats
-from tightrope.problem.checks import LARGEST_NUMBER
+from tightrope.jit.state import Flags, Floats
 from tightrope.rows import text
-from tightrope.rows.fields import Field, RowFormat, read_vector, vector_length
+from tightrope.rows.empty import PRINTED_NAN
+from tightrope.rows.fields import Field, RowFormat, read_vector, too_large, vector_length
 from tightrope.tables.sheet import Sheet, first
 
 MOST_CELLS = 500_000_000
@@ -48,7 +48,7 @@ def _as_lists(sheet: Sheet, column: str) -> pl.Series:
         lists = []
         for at, written in enumerate(values.cast(pl.String).str.strip_chars()):
             try:
-                numbers = _decode_list(written or "null")
+                numbers = _decode_list(written if written and written not in PRINTED_NAN else "null")
             except msgspec.DecodeError:
                 complaint = f"a vector is written as a JSON list, like [0.1, -0.2], not {shown(written)}"
                 raise sheet.error(at, column, complaint) from None
@@ -81,12 +81,19 @@ def read_vectors(sheet: Sheet, field: Field, cells: Floats) -> None:
         if len(rows):
             block = lists.gather(start + rows).explode().cast(pl.Float64).to_numpy().reshape(len(rows), -1)
             cells[start + rows] = block
-            doubtful[rows] = ~(np.abs(block).max(axis=1) <= LARGEST_NUMBER)
+            doubtful[rows] = _has_faults(block)
         for at in (start + np.flatnonzero(doubtful)).tolist():
             try:
                 read_vector(lists[at].to_list(), field.column, cells[at])
             except InputError as error:
                 raise InputError(f"{sheet.name}, {sheet.place(at)}: {error}") from None
+
+
+def _has_faults(vectors: Floats) -> Flags:
+    """Which to hand to `read_vector`, which says what is wrong."""
+    largest = np.abs(vectors).max(axis=1)
+    faulty: Flags = too_large(largest) | np.isnan(largest)
+    return faulty
 
 
 def read_texts(sheet: Sheet, field: Field, cells: Floats) -> None:

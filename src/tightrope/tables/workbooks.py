@@ -13,6 +13,8 @@ from tightrope.tables.sheet import Sheet, Wanted, find_columns, first, header_ke
 from tightrope.tables.unzipping import checked_workbook
 
 _DATE_CELL = r"^\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?$"
+_TIME_CELL = r"^1899-12-3[01] (\d\d:\d\d:\d\d(\.\d+)?)$"
+"""A time of day, which a workbook holds as a time on its day zero."""
 _DAY_AND_MONTH = r"^\d\d?[./-]\d\d?[./-]\d\d"
 
 
@@ -88,6 +90,8 @@ def _as_sheet(name: str, book: fastexcel.ExcelReader, tab: _Tab, wanted: Wanted,
         exact = floats.to_series(at).set(real.to_series(at).is_null(), None).gather(rows)
         columns[column] = exact.cast(pl.String).zip_with((exact != exact.round()).fill_null(False), text)
         numbers[column] = exact
+        if column != data.time:
+            columns[column] = columns[column].str.replace(_TIME_CELL, "${1}")
     notes = totals_notes(name, "row", totals) + skipped
     sheet = Sheet(name, columns, records.height, records["line"], "", notes, "row", numbers)
     if data.time in columns:

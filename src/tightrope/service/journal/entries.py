@@ -22,6 +22,8 @@ class Choice(Struct, omit_defaults=True, gc=False):
 
 class Dispatched(_Entry):
     choices: list[Choice]
+    read_as_spelled: bool = True
+    """Release 1 wrote it, for which the category "7.0" was not 7.0."""
 
 
 class Allocated(_Entry):

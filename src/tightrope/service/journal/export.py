@@ -15,6 +15,7 @@ from tightrope.persistence.format import decode
 from tightrope.problem import Problem
 from tightrope.problem.derived import items_of
 from tightrope.problem.dispatch import per_action, usage_terms
+from tightrope.rows.categories import as_spelled
 from tightrope.rows.fields import RowFormat
 from tightrope.service.journal import entries
 from tightrope.service.stores.store import Store, UnavailableError
@@ -71,7 +72,7 @@ def _cells(row: entries.Row | None, layout: RowFormat) -> _Line:
         elif field.kind == "number":
             cells[field.column] = float(cell)
         else:
-            cells[field.column] = str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
+            cells[field.column] = as_spelled(cell)
     return cells
 
 

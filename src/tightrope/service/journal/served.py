@@ -131,7 +131,7 @@ class ServedDispatcher(Served):
     def decide(self, job: messages.Job, now: float) -> messages.Dispatched:
         row = job.row or {}
         decision = self.policy.decide(row, time=now, explain=job.explain)
-        self.made.append(entries.Dispatched([self._choice(decision, row)]))
+        self.made.append(entries.Dispatched([self._choice(decision, row)], read_as_spelled=False))
         return messages.Dispatched(*msgspec.structs.astuple(decision))
 
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
@@ -141,7 +141,7 @@ class ServedDispatcher(Served):
         ):
             choices.append(self._choice(decision, row))
             answers.append(messages.Dispatched(*msgspec.structs.astuple(decision)))
-        self.made.append(entries.Dispatched(choices))
+        self.made.append(entries.Dispatched(choices, read_as_spelled=False))
         return messages.Decisions(answers)
 
     def _choice(self, latest: Decision, row: messages.Row) -> entries.Choice:
@@ -173,6 +173,8 @@ class ServedDispatcher(Served):
         match entry:
             case entries.Dispatched():
                 for choice in entry.choices:
+                    if entry.read_as_spelled:
+                        self.policy._engine.row.keep_spellings(choice.row)
                     self.policy._restore(choice.id, choice.row, choice.action, now)
             case entries.Learned(lessons=[only]):
                 self.policy.learn(only.id, only.reward, cost=only.cost, usage=only.usage, final=entry.final)

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from tightrope import InputError
-from tightrope.rows.fields import RowFormat, category_code
+from tightrope.rows.categories import category_code
+from tightrope.rows.fields import RowFormat
 
 
 def read(value, kind="number", **options):
