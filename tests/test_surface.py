@@ -6,8 +6,12 @@ new lines and removes none.
 
 import dataclasses
 import inspect
+import re
+import subprocess
+import sys
 from pathlib import Path
 
+import pytest
 import typer
 
 import tightrope as tr
@@ -78,6 +82,9 @@ def library():
         value = getattr(tr, name)
         if inspect.isclass(value) and issubclass(value, Exception):
             yield from (f"python tr.{name} is a {base.__name__}" for base in value.__mro__[1:-2])
+            continue
+        if value in RETURNED.values():  # Users read these and annotate with them, but do not make them.
+            yield f"python tr.{name}"
             continue
         yield from parameters(f"tr.{name}", value)
         if inspect.isclass(value):
@@ -151,6 +158,45 @@ def test_the_reference_has_every_name_and_flag():
     assert [name for name in tr.__all__ if f"tr.{name}" not in names] == []
     stated = {word for line in command_line() for word in line.split() if word.startswith("--")}
     assert {flag for flag in stated if flag.removeprefix("--") not in flags} == set()
+
+
+def test_what_calls_return_is_exported():
+    assert [kind for kind in RETURNED.values() if getattr(tr, kind.__name__) is not kind] == []
+
+
+def test_plain_names_load_no_compiler_and_no_table_library():
+    code = (
+        "import sys, tightrope as tr; tr.Decision, tr.Constraint; print({'numba', 'polars'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def undocumented(name, function):
+    text = inspect.getdoc(function) or ""
+    needed = [each for each in inspect.signature(function).parameters if each != "self"]
+    missing = [each for each in needed if not re.search(rf"\b{each}\b", text)]
+    return [f"{name}: {each}" for each in (missing if text else ["no docstring"])]
+
+
+NOT_YET = pytest.mark.xfail(strict=True, reason="its methods do not name all their parameters yet")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[NOT_YET] * (name in ("Allocator", "Dispatcher"))) for name in tr.__all__],
+)
+def test_a_docstring_names_each_parameter(name):
+    value, faults = getattr(tr, name), []
+    assert value.__doc__
+    if value not in RETURNED.values() and not (inspect.isclass(value) and issubclass(value, Exception)):
+        assert ">>> " in value.__doc__
+        faults += undocumented(name, value)
+    hidden = () if value is tr.Problem else FOR_THE_PACKAGE
+    for member, method in inspect.getmembers(value, inspect.isroutine) if inspect.isclass(value) else ():
+        is_ours = (getattr(method, "__module__", None) or "").startswith("tightrope")
+        if is_ours and not member.startswith("_") and member not in hidden:
+            faults += undocumented(f"{name}.{member}", method)
+    assert faults == []
 
 
 if __name__ == "__main__":

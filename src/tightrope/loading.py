@@ -16,6 +16,18 @@ def load(path: str | os.PathLike[str]) -> Dispatcher | Allocator:
     """The policy that `save` wrote, ready to go on exactly where it stopped.
 
     A truncated, damaged or newer file is refused with the cause. Nothing in the file is run.
+
+    Parameters
+    ----------
+    path
+        A file that `save` wrote, in this release or an earlier one.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> tr.Dispatcher(["small", "large"]).save("router.tightrope")
+    >>> tr.load("router.tightrope").problem.actions
+    ('small', 'large')
     """
     try:
         return restored(read(path))

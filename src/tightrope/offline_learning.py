@@ -54,6 +54,8 @@ def warm_start(
 
     Parameters
     ----------
+    dispatcher
+        The policy to teach.
     data
         A table, as `backtest` takes it, with the columns of `context` and `action_context`.
     action
@@ -66,6 +68,13 @@ def warm_start(
         The column with the chance that the action had of being taken, if that was recorded.
 
     The last three may be a pattern with `{action}`, where each action has a column of its own.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> router = tr.Dispatcher(["small", "large"])
+    >>> tr.warm_start(router, {"action": ["small", "large", None], "reward": [0, 1, None]})
+    2
     """
     if not isinstance(dispatcher, Dispatcher):
         raise InputError(f"dispatcher must be a Dispatcher, not {shown(dispatcher)}")

@@ -35,6 +35,20 @@ def backtest(
         dict of columns. By default, the problem's `data.path`.
     progress
         Called now and then with the number of rounds done, and their total.
+
+    Returns
+    -------
+    Result
+        The totals, the accounts, the yardsticks and each decision.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> problem = tr.Problem("dispatch", actions=["small", "large"], reward="won_{action}")
+    >>> jobs = {"won_small": [0, 1, 0, 0], "won_large": [1, 1, 0, 1]}
+    >>> result = tr.backtest(problem, jobs)
+    >>> result.rounds, round(result.hindsight)
+    (4, 3)
     """
     return play_in_full(prepare(problem, data), progress)
 

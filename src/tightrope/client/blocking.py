@@ -32,6 +32,14 @@ class Client:
         By default, `TIGHTROPE_TOKEN` from the environment.
     timeout
         The seconds that one call may take, with all its retries.
+
+    Examples
+    --------
+    Nothing is sent until the first call.
+
+    >>> with Client("http://127.0.0.1:8080", "router", timeout=2) as router:
+    ...     router
+    <tightrope.Client of 'router'>
     """
 
     def __init__(
@@ -56,11 +64,27 @@ class Client:
         return self._make(calls.status()).pending
 
     def decide(self, row: Row | None = None, *, explain: bool = False) -> Decision:
-        """Choose an action for one job, and pay or hold its usage."""
+        """Choose an action for one job, and pay or hold its usage.
+
+        Parameters
+        ----------
+        row
+            The job's values, by column.
+        explain
+            Whether a decision carries each action's `Option`.
+        """
         return self._make(calls.decide(row, explain))
 
     def decide_many(self, rows: Iterable[Row], *, explain: bool = False) -> list[Decision]:
-        """Decide several jobs in order. If one row is bad, none is decided."""
+        """Decide several jobs in order. If one row is bad, none is decided.
+
+        Parameters
+        ----------
+        rows
+            A list of rows, or a frame.
+        explain
+            Whether a decision carries each action's `Option`.
+        """
         return self._make(calls.decide_many(rows, explain)).decisions
 
     def learn(
@@ -72,7 +96,19 @@ class Client:
         usage: Usage | None = None,
         final: bool = True,
     ) -> None:
-        """Give a decision its feedback. Parts add up until one is `final`."""
+        """Give a decision its feedback. Parts add up until one is `final`.
+
+        Parameters
+        ----------
+        id
+            The `id` of a pending decision.
+        reward, cost
+            The outcome: whichever of the two the problem has.
+        usage
+            What it used, by late constraint.
+        final
+            Whether this ends the decision. If not, more may follow.
+        """
         self._make(calls.learn(id, reward, cost, usage, final))
 
     def learn_many(
@@ -84,23 +120,65 @@ class Client:
         usage: Mapping[str, Iterable[float | None]] | None = None,
         final: bool = True,
     ) -> None:
-        """Give several decisions their feedback. If one entry is bad, none is taken."""
+        """Give several decisions their feedback. If one entry is bad, none is taken.
+
+        Parameters
+        ----------
+        ids
+            The `id` of each decision.
+        reward, cost, usage, final
+            As for `learn`, with a list in place of each number.
+        """
         self._make(calls.learn_many(ids, reward, cost, usage, final))
 
     def cancel(self, id: str) -> None:
-        """Take back a pending decision."""
+        """Take back a pending decision.
+
+        Parameters
+        ----------
+        id
+            The `id` of a pending decision.
+        """
         self._make(calls.cancel(id))
 
     def correct(self, account: str, amount: float, *, reason: str, time: Time | None = None) -> None:
-        """Add `amount` to an account's usage, in the period that has `time`."""
+        """Add `amount` to an account's usage, in the period that has `time`.
+
+        Parameters
+        ----------
+        account
+            Its name in `accounts`.
+        amount
+            In the units of its usage; negative for a refund.
+        reason
+            Kept with the correction.
+        time
+            When the usage happened. By default, now.
+        """
         self._make(calls.correct(account, amount, reason, time))
 
     def set_limit(self, name: str, allowance: PerItem) -> None:
-        """Change the allowance of a constraint or an account."""
+        """Change the allowance of a constraint or an account.
+
+        Parameters
+        ----------
+        name
+            A constraint, or one account of it.
+        allowance
+            The new allowance, as the problem would state it.
+        """
         self._make(calls.set_limit(name, allowance))
 
     def rewind(self, time: Time, *, reason: str) -> None:
-        """Take the policy's clock back to `time`, after a wrong one has moved it ahead."""
+        """Take the policy's clock back to `time`, after a wrong one has moved it ahead.
+
+        Parameters
+        ----------
+        time
+            The right time.
+        reason
+            Kept among the corrections.
+        """
         self._make(calls.rewind(time, reason))
 
     def close(self) -> None:

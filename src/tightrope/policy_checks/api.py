@@ -39,6 +39,14 @@ def check_policy(
         As for `compare`: a class of your own, a name, or a `[policy]` table.
     problem, data
         As for `compare`, to check it on the first 200 rounds of that. By default, on a few small problems.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> problem = tr.Problem("dispatch", actions=["small", "large"], reward="won_{action}")
+    >>> jobs = {"won_small": [0, 1, 0, 0], "won_large": [1, 1, 0, 1]}
+    >>> len(tr.check_policy("auto", problem, jobs))
+    1
     """
     choice = chosen_policy(policy)[0]
     kinds = [choice.own.kind] if choice.own else kinds_of(choice.name)

@@ -31,6 +31,10 @@ class Cost:
 
     Parameters
     ----------
+    linear
+        The cost of one unit of each variable.
+    quadratic
+        The weight of each variable's square, or the matrix Q.
     exponential
         `{"weight": w, "rate": r}`, for the sum of `w * exp(r * x)`.
     logarithmic
@@ -41,6 +45,11 @@ class Cost:
         `{"weight": w, "centre": c}`, for the Euclidean length of `w * (x - c)`.
     squares
         `{"matrix": A, "target": b}`, for the sum of `(A @ x - b)**2`.
+
+    Examples
+    --------
+    >>> Cost("price_{variable}", quadratic=0.1).to_keys()
+    {'linear': 'price_{variable}', 'quadratic': 0.1}
     """
 
     linear: PerItem | None = None

@@ -46,6 +46,11 @@ class Constraint:
         The usage is seen only with the feedback, and is learned.
     hold
         Per-item value: the most that a late usage can be. It is set aside until the feedback comes.
+
+    Examples
+    --------
+    >>> isinstance(AtMost(10, usage=1), Constraint)
+    True
     """
 
     key: ClassVar[str]
@@ -64,6 +69,10 @@ class Constraint:
     late: bool = False
     hold: PerItem | None = None
 
+    def __post_init__(self) -> None:
+        if type(self) is Constraint:
+            raise InputError("Constraint is only their base: state one with AtMost, AtLeast or Exactly")
+
     @property
     def on_calendar(self) -> bool:
         return self.per in CALENDAR_PERIODS
@@ -78,20 +87,61 @@ class Constraint:
 
 
 class AtMost(Constraint):
-    """A ceiling, such as a budget or a capacity: usage stays within the allowance."""
+    """A ceiling, such as a budget or a capacity: usage stays within the allowance.
+
+    Parameters
+    ----------
+    allowance
+        The most that may be used in each `per`: a number or a column.
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+        As `Constraint` describes them.
+
+    Examples
+    --------
+    >>> AtMost(50, usage="cost_{action}", per="day", hard=True).to_keys()
+    {'at_most': 50, 'usage': 'cost_{action}', 'per': 'day', 'hard': True}
+    """
 
     key = "at_most"
 
 
 class AtLeast(Constraint):
-    """A floor, such as a demand or a fair share: usage keeps up with the allowance."""
+    """A floor, such as a demand or a fair share: usage keeps up with the allowance.
+
+    Parameters
+    ----------
+    allowance
+        The least that must be used in each `per`: a number or a column.
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+        As `Constraint` describes them.
+
+    Examples
+    --------
+    Each action gets a tenth of the jobs:
+
+    >>> AtLeast(0.1, usage=1, each=True).to_keys()
+    {'at_least': 0.1, 'usage': 1, 'each': True}
+    """
 
     key = "at_least"
     sign = -1.0
 
 
 class Exactly(Constraint):
-    """A target: usage stays level with the allowance, at a price that may be negative."""
+    """A target: usage stays level with the allowance, at a price that may be negative.
+
+    Parameters
+    ----------
+    allowance
+        What is to be used in each `per`: a number or a column.
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+        As `Constraint` describes them. A target cannot have `hard` or `carry`.
+
+    Examples
+    --------
+    >>> Exactly("demand", usage=1).to_keys()
+    {'exactly': 'demand', 'usage': 1}
+    """
 
     key = "exactly"
 

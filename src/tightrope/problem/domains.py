@@ -24,6 +24,13 @@ class Box:
     With a box, an allocation is an array, and a column that a per-item value names holds an array with
     one number per variable. Where a variable needs a name, it is its position: "0", "1", ...
 
+    Parameters
+    ----------
+    lower, upper
+        Each variable's least and greatest value.
+
+    Examples
+    --------
     >>> Box(0, [10, 20])
     Box(lower=(0.0, 0.0), upper=(10.0, 20.0))
     """
@@ -50,8 +57,17 @@ class Box:
 
 @dataclass(frozen=True, init=False)
 class Simplex:
-    """Shares that are never negative and add up to `total`. `variables` is their number, or their names.
+    """Shares that are never negative and add up to `total`.
 
+    Parameters
+    ----------
+    variables
+        Their number, or their names.
+    total
+        What the shares add up to; above 0.
+
+    Examples
+    --------
     >>> Simplex(["east", "west"], total=100)
     Simplex(variables=('east', 'west'), total=100.0)
     """
@@ -78,8 +94,19 @@ class Simplex:
 
 @dataclass(frozen=True, init=False)
 class Ball:
-    """The points within `radius` of `centre`. `variables` is their number, or their names.
+    """The points within `radius` of `centre`.
 
+    Parameters
+    ----------
+    variables
+        Their number, or their names.
+    radius
+        The greatest Euclidean distance from the centre; above 0.
+    centre
+        One number for each variable, or one for all.
+
+    Examples
+    --------
     >>> Ball(2, radius=5)
     Ball(variables=2, radius=5.0, centre=(0.0, 0.0))
     """
@@ -119,6 +146,13 @@ Part: TypeAlias = Mapping[str, tuple[float, float]] | Box | Simplex | Ball
 class Product:
     """Several domains side by side, such as one simplex for each source. Either all name their variables, or none.
 
+    Parameters
+    ----------
+    parts
+        A list of boxes, simplices, balls, or tables of bounds by name.
+
+    Examples
+    --------
     >>> len(Product([Simplex(3)] * 4 + [Box(0, [10])]).parts)
     5
     """

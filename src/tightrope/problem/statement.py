@@ -69,8 +69,15 @@ def _check_placement(keys: Mapping[str, Any]) -> None:
 class Problem:
     """What is decided, what it is worth, and the limits that must hold.
 
-    The arguments are the keys of a problem file; `None` leaves a key at its default.
+    Parameters
+    ----------
+    kind
+        "dispatch", for one action per job; or "allocate", for a vector of amounts per round.
+    **keys
+        The other keys of a problem file. `None` leaves a key at its default.
 
+    Examples
+    --------
     >>> problem = Problem(
     ...     kind="dispatch",
     ...     actions=["small", "large"],
@@ -135,7 +142,19 @@ class Problem:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a TOML problem file. `data.path` is taken relative to it."""
+        """Read a TOML problem file. `data.path` is taken relative to it.
+
+        Parameters
+        ----------
+        path
+            The file.
+
+        Examples
+        --------
+        >>> _ = Path("router.toml").write_text("kind = 'dispatch'" + os.linesep + "actions = ['a', 'b']")
+        >>> Problem.from_file("router.toml").actions
+        ('a', 'b')
+        """
         path = Path(path)
         try:
             with path.open("rb") as file:
@@ -156,11 +175,28 @@ class Problem:
             raise InputError(f"{path} is not valid TOML: {error}") from None
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with these keys replaced whole."""
+        """A copy with these keys replaced whole.
+
+        Parameters
+        ----------
+        **changes
+            Keys of a problem file. `None` returns a key to its default.
+
+        Examples
+        --------
+        >>> Problem("dispatch", actions=["a", "b"]).replace(seed=3).seed
+        3
+        """
         return type(self)(**{**self._stated, **changes})
 
     def to_keys(self) -> dict[str, Any]:
-        """The keys that were stated, as plain data: `Problem(**problem.to_keys())` is the same problem."""
+        """The keys that were stated, as plain data: `Problem(**problem.to_keys())` is the same problem.
+
+        Examples
+        --------
+        >>> Problem("dispatch", actions=["a", "b"]).to_keys()
+        {'kind': 'dispatch', 'actions': ['a', 'b']}
+        """
         keys: dict[str, Any] = values.plain(self._stated)
         return keys
 

@@ -61,6 +61,20 @@ def compare(
         The address of a Dask scheduler, whose workers then do the runs.
     progress
         Called now and then with the number of runs done, and their total.
+
+    Returns
+    -------
+    Comparison
+        Tables of means with their intervals, and of each run.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> problem = tr.Problem("dispatch", actions=["small", "large"], reward="won_{action}")
+    >>> jobs = {"won_small": [0, 1, 0, 0], "won_large": [1, 1, 0, 1]}
+    >>> comparison = tr.compare(problem, jobs, policies=["auto"], seeds=2, workers=1)
+    >>> comparison.table.select("policy", "horizon", "finished").rows()
+    [('auto', 4, 2)]
     """
     seeds = checks.whole("seeds", seeds, least=1, most=MOST_RUNS)
     if workers is not None:

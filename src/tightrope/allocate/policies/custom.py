@@ -31,27 +31,29 @@ class RoundView:
         self.balances: Floats = column(current.ledger.accounts, "balance").copy()
 
     def cost(self, x: ArrayLike) -> float:
+        """The round's cost at the allocation `x`."""
         return float(operations.cost_at(self._functions(), self._point(x)))
 
     def cost_gradient(self, x: ArrayLike) -> Floats:
+        """(N,) the cost's gradient at `x`."""
         gradient = np.zeros(len(self.lower))
         operations.cost_gradient(self._functions(), self._point(x), gradient)
         return gradient
 
     def excess(self, x: ArrayLike) -> Floats:
-        """(K,)"""
+        """(K,) each account's excess at `x`."""
         functions, point = self._functions(), self._point(x)
         return np.array([operations.excess_at(functions, k, point) for k in range(len(self.balances))], float)
 
     def excess_gradients(self, x: ArrayLike) -> Floats:
-        """(K, N)"""
+        """(K, N) the gradient of each account's excess at `x`."""
         tangents = operations.tangents_at(self._functions(), self._point(x))
         accounts, gradients = account_of_entries(tangents), np.zeros((len(self.balances), len(self.lower)))
         np.add.at(gradients, (accounts, tangents.variables), tangents.signs[accounts] * tangents.usage)
         return gradients
 
     def project(self, x: ArrayLike) -> Floats:
-        """The nearest point of the domain."""
+        """The point of the domain that is nearest to `x`."""
         point = self._point(x)
         operations.project(self._current.domain, point, point)
         return point
@@ -78,16 +80,48 @@ class _BeforeAnyRow(RoundView):
 
 
 class AllocatePolicy(custom.OwnPolicy, ABC):
-    """Subclass this to try an allocate policy of your own. Variables and accounts are numbered from 0."""
+    """Subclass this to try an allocate policy of your own. Variables and accounts are numbered from 0.
+
+    Parameters
+    ----------
+    problem
+        The `Problem` that is being run.
+    random
+        A NumPy generator that follows the problem's seed. Any further arguments of a subclass are its
+        settings.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> class Middle(tr.AllocatePolicy):
+    ...     def choose(self, seen):
+    ...         return (seen.lower + seen.upper) / 2
+    >>> tr.Allocator({"east": (0, 10)}, cost="price_{variable}", policy=Middle).decide().allocation
+    {'east': 5.0}
+    """
 
     kind = "allocate"
 
     @abstractmethod
     def choose(self, seen: RoundView) -> ArrayLike:
-        """The allocation. `seen` has this round's functions if they are known before, and else the last's."""
+        """The allocation: one number for each variable.
+
+        Parameters
+        ----------
+        seen
+            This round's functions if they are known before, and else the last round's.
+        """
 
     def learn(self, seen: RoundView, allocation: Floats) -> None:
-        """The round has been paid for, at this allocation: the domain or a hard limit may have moved it."""
+        """The round has been paid for, at this allocation: the domain or a hard limit may have moved it.
+
+        Parameters
+        ----------
+        seen
+            That round's functions.
+        allocation
+            What was allocated.
+        """
 
 
 class Own(NamedTuple):

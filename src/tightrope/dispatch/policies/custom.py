@@ -53,22 +53,73 @@ class Choice:
 
 
 class DispatchPolicy(custom.OwnPolicy, ABC):
-    """Subclass this to try a dispatch policy of your own. Actions and accounts are numbered from 0."""
+    """Subclass this to try a dispatch policy of your own. Actions and accounts are numbered from 0.
+
+    Parameters
+    ----------
+    problem
+        The `Problem` that is being run.
+    random
+        A NumPy generator that follows the problem's seed. Any further arguments of a subclass are its
+        settings.
+
+    Examples
+    --------
+    >>> import tightrope as tr
+    >>> class Cheapest(tr.DispatchPolicy):
+    ...     def score(self, job):
+    ...         return -job.usage.sum(axis=1)
+    >>> limits = {"spend": tr.AtMost(2, usage={"small": 1, "large": 5})}
+    >>> tr.Dispatcher(["small", "large"], constraints=limits, policy=Cheapest).decide().action
+    'small'
+    """
 
     kind = "dispatch"
 
     @abstractmethod
     def score(self, job: JobView) -> ArrayLike:
-        """One score for each action. The highest that is allowed is taken, and ties are drawn."""
+        """One score for each action. The highest that is allowed is taken, and ties are drawn.
+
+        Parameters
+        ----------
+        job
+            What is known of the job and the accounts.
+        """
 
     def record(self, job: JobView, action: int | None) -> None:
-        """The ledger has booked the job that was just scored. `action` is None if it was declined."""
+        """The ledger has booked the job that was just scored.
+
+        Parameters
+        ----------
+        job
+            What `score` was given.
+        action
+            The action taken; None if the job was declined.
+        """
 
     def learn(self, choice: Choice, reward: float) -> None:
-        """A reward has come, perhaps many rounds later. A cost comes negated."""
+        """A reward has come, perhaps many rounds later. A cost comes negated.
+
+        Parameters
+        ----------
+        choice
+            The decision that it is about.
+        reward
+            Higher is better.
+        """
 
     def learn_usage(self, choice: Choice, account: int, usage: float) -> None:
-        """A late usage has come."""
+        """A late usage has come.
+
+        Parameters
+        ----------
+        choice
+            The decision that it is about.
+        account
+            The number of the account that pays.
+        usage
+            The amount.
+        """
 
 
 class _Running:
