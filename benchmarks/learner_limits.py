@@ -11,6 +11,7 @@ import numpy as np
 import tightrope as tr
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
 from tightrope.dispatch.engine import Engine
+from tightrope.runtime.control import opened
 from tightrope.tables.reader import read_table
 
 _BATCH = 250_000
@@ -38,7 +39,7 @@ def error_after(updates: int) -> float:
             table[action] += rng.normal(0, 0.1, _BATCH)
         replay(engine, feedback, read_table(table, row, problem).cells, np.arange(_BATCH))
     router, probes, errors = (
-        tr.Dispatcher._from_engine(engine),
+        opened(tr.Dispatcher, engine),
         jobs(np.full(5, updates), np.linspace(-2, 2, 5)),
         [],
     )

@@ -10,6 +10,7 @@ from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.dispatch.engine import Engine as DispatchEngine
 from tightrope.errors import InputError
 from tightrope.persistence.format import Snapshot, read
+from tightrope.runtime.control import opened
 
 
 def load(path: str | os.PathLike[str]) -> Dispatcher | Allocator:
@@ -38,8 +39,8 @@ def load(path: str | os.PathLike[str]) -> Dispatcher | Allocator:
 def restored(saved: Snapshot) -> Dispatcher | Allocator:
     engine = restored_engine(saved)
     if isinstance(engine, AllocateEngine):
-        return Allocator._from_engine(engine)
-    return Dispatcher._from_engine(engine)
+        return opened(Allocator, engine)
+    return opened(Dispatcher, engine)
 
 
 def restored_engine(saved: Snapshot) -> DispatchEngine | AllocateEngine:

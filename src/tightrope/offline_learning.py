@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightrope.dispatch import feedback
+from tightrope.dispatch.control import DispatchControl
 from tightrope.dispatch.core import policy, step
 from tightrope.dispatch.core.job import focus, read_job, reward_sign
 from tightrope.dispatch.dispatcher import Dispatcher
@@ -27,7 +28,7 @@ _ROWS_PER_CALL = 16_384
 """Between calls Python hears Ctrl-C."""
 
 
-class Lessons(NamedTuple):
+class Observations(NamedTuple):
     cells: Floats
     places: Ints
     """Where each of a row's first cells goes in the row of a live job."""
@@ -78,10 +79,12 @@ def warm_start(
     """
     if not isinstance(dispatcher, Dispatcher):
         raise InputError(f"dispatcher must be a Dispatcher, not {shown(dispatcher)}")
-    with dispatcher._lock:
-        dispatcher._get_ready()
-        problem, row = dispatcher.problem, RowFormat(dispatcher._engine.row.old_codes)
-        for field in _features(dispatcher._engine):
+    taught = 0
+
+    def teach_a_copy(live: Engine) -> Engine:
+        nonlocal taught
+        problem, row = live.problem, RowFormat(live.row.old_codes)
+        for field in _features(live):
             row.add(field.column, field.kind, field.key, optional=True, width=field.width)
         outcome_columns = _outcome_columns(problem, reward, cost, {} if usage is None else usage)
         row.add(checks.name("action", action), "category", "action", optional=True)
@@ -102,7 +105,7 @@ def warm_start(
             if field.width
         }
         # A copy learns, so that an interruption leaves the dispatcher as it was.
-        engine = dispatcher._engine.with_lengths(table.lengths)
+        engine = live.with_lengths(table.lengths)
         actions = read_actions(table, action, cells[action, "category"], problem.actions)
         taken = {key: _of_action_taken(cells, names, actions) for key, names in columns.items()}
         unknown = np.full(len(actions), math.nan)
@@ -114,9 +117,14 @@ def warm_start(
         if probability is not None:
             weights[order] = _weights(table, columns["probability"], taken["probability"], actions, order)
         places = [field.start + cell for field in _features(engine) for cell in range(field.width)]
-        _teach(engine, Lessons(table.cells, np.array(places, np.int64), order, actions, outcomes, weights))
-        dispatcher._adopt(engine)
-    return len(order)
+        _teach(
+            engine, Observations(table.cells, np.array(places, np.int64), order, actions, outcomes, weights)
+        )
+        taught = len(order)
+        return engine
+
+    DispatchControl(dispatcher).replace_engine(teach_a_copy)
+    return taught
 
 
 def _how_to_read(problem: Problem, data: Any) -> dict[str, Any]:
@@ -173,26 +181,24 @@ def _weights(table: Table, columns: list[str], probabilities: Floats, actions: I
 
 
 @Entry
-def _study(state: step.State, lessons: Lessons, start: int, stop: int) -> int:
+def _study(state: step.State, past: Observations, start: int, stop: int) -> int:
     """Returns the position reached, which is short of `stop` if the policy needs room."""
     for position in range(start, stop):
         if step.model_needs_room(state):
             return position
-        row = lessons.order[position]
-        for i in range(len(lessons.places)):
-            state.cells[lessons.places[i]] = lessons.cells[row, i]
+        row = past.order[position]
+        for i in range(len(past.places)):
+            state.cells[past.places[i]] = past.cells[row, i]
         read_job(state.job, state.cells)
-        focus(state.job, lessons.actions[row])
-        policy.study(
-            state.policy, state.job, lessons.actions[row], lessons.outcomes[row], lessons.weights[row]
-        )
+        focus(state.job, past.actions[row])
+        policy.study(state.policy, state.job, past.actions[row], past.outcomes[row], past.weights[row])
     return stop
 
 
-def _teach(engine: Engine, lessons: Lessons) -> None:
+def _teach(engine: Engine, past: Observations) -> None:
     done = 0
-    while done < len(lessons.order):
-        stop = min(done + _ROWS_PER_CALL, len(lessons.order))
-        done = _study.bind(engine.state, lessons, 0, 0)(done, stop)
+    while done < len(past.order):
+        stop = min(done + _ROWS_PER_CALL, len(past.order))
+        done = _study.bind(engine.state, past, 0, 0)(done, stop)
         if done < stop:
             engine.resize()

@@ -117,7 +117,7 @@ class Model:
 
     def move_line(self, deviations, known):
         design, variance = np.array([np.ones(self.actions), self.dearness]), self.spread() ** 2
-        firmness = self.between / (evidence._DEARNESS_EFFECT * variance)
+        firmness = self.between / (evidence._USAGE_EFFECT * variance)
         self.line += np.linalg.solve(
             design * known @ design.T + np.diag([0.1, firmness]),
             design @ deviations - [0, firmness * self.line[1]],

@@ -8,6 +8,7 @@ import tightrope as tr
 from tests.dispatch import cases
 from tests.dispatch.replays import replays
 from tightrope.dispatch.features.levels import MOST_LEVELS
+from tightrope.runtime.control import opened
 
 ROUNDS = 6000
 
@@ -70,7 +71,7 @@ def test_frequent_values_are_found_among_a_million_in_bounded_memory(tmp_path):
     assert len(np.unique(level)) > 1_000_000
     assert right[frequent][1000:2000].mean() > 0.95
     assert engine.state.policy.learner.features.vocabulary.levels.known[0] < 40
-    tr.Dispatcher._from_engine(engine).save(tmp_path / "state")
+    opened(tr.Dispatcher, engine).save(tmp_path / "state")
     assert (tmp_path / "state").stat().st_size < 1e6
 
 
@@ -116,7 +117,7 @@ def test_one_wild_value_does_no_lasting_harm(kind, row):
 def test_a_rare_flag_is_not_mistaken_for_a_wild_value(policy):
     flag = np.random.default_rng(7).random(100_000) < 0.01
     engine, right = run({"x": "number"}, {"x": 1.0 * flag}, 2.0 * flag - 1, policy=policy)
-    estimate = tr.Dispatcher._from_engine(engine).decide({"x": 1}, explain=True).explanation["b"].estimate
+    estimate = opened(tr.Dispatcher, engine).decide({"x": 1}, explain=True).explanation["b"].estimate
     assert late_share(right[flag]) > 0.95
     assert estimate == pytest.approx(1, abs=0.25)
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 from time import time as wall_clock
@@ -27,6 +27,7 @@ from tightrope.problem.allocate import in_arrays
 from tightrope.problem.derived import items_of
 from tightrope.problem.domains import Variables
 from tightrope.problem.statement import as_problem
+from tightrope.runtime.control import opened
 from tightrope.runtime.live import LivePolicy
 from tightrope.types import AllocationDecision as Decision
 
@@ -57,6 +58,8 @@ class Allocator(LivePolicy[Engine]):
         The number of rounds, if it is known. The policy aims to settle the accounts by then.
     policy
         A name, or a table with `name` and settings. "auto" if not given.
+    **keys
+        Any other key of a problem file, such as `forecast`.
 
     Examples
     --------
@@ -93,16 +96,35 @@ class Allocator(LivePolicy[Engine]):
 
     @classmethod
     def from_problem(cls, problem: Problem | str | os.PathLike[str]) -> Self:
-        """The allocator that a backtest of `problem` runs. `[data]` is ignored."""
-        return cls._from_engine(_new_engine(as_problem(problem)))
+        """The allocator that a backtest of `problem` runs.
+
+        Parameters
+        ----------
+        problem
+            A `Problem`, or the path of a problem file. `[data]` is ignored.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> tr.Allocator.from_problem(tr.Problem("allocate", variables={"x": (1, 2)})).decide().allocation
+        {'x': 1.0}
+        """
+        return opened(cls, _new_engine(as_problem(problem)))
 
     @staticmethod
     def from_cvxpy(program: Any, over_time: Mapping[str, Any], **keys: Any) -> "Allocator":
         """An allocator for a parametrised CVXPY problem that would otherwise be re-solved each round.
 
-        `over_time` names the constraints that need only hold over the run; the others hold in every round.
-        Rows give the parameters by name, and an allocation has the variables by name. `keys` are `known`,
-        `horizon` and `policy`.
+        The manual's page "Coming from CVXPY" has an example.
+
+        Parameters
+        ----------
+        program
+            A `cvxpy.Problem`. Rows give its parameters by name, and an allocation has its variables by name.
+        over_time
+            By name, the constraints that need only hold over the run. The others hold in every round.
+        **keys
+            `known`, `horizon` and `policy`.
         """
         with needing_extra("cvxpy"):
             # Found by name, as a policy is: the bridge builds on this class.
@@ -156,6 +178,13 @@ class Allocator(LivePolicy[Engine]):
             When the round is, in place of the clock, for calendar limits.
         explain
             Add the prices, each variable's marginal cost and priced usage, and any hard limit that acted.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> planner = tr.Allocator({"x": (0, 10)}, constraints={"demand": tr.AtLeast("demand", usage=1)})
+        >>> planner.decide() == planner.decide()
+        True
         """
         with self._lock:
             if self._checkpoint is not None or self._forked:
@@ -191,22 +220,24 @@ class Allocator(LivePolicy[Engine]):
             engine.open(decision := OpenDecision(self._new_id(), decision.time))
         return self._decision(decision.id, prices)
 
-    def _restore(
-        self, id: str, row: Mapping[str, Any] | None, allocation: Sequence[float], time: float | None
-    ) -> None:
-        """Book a recorded decision under its own id, whatever the policy would choose now."""
-        engine = self._engine
-        engine.state.recorded[:] = allocation
-        try:
-            self._decide(row, time, False, False)
-        finally:
-            engine.state.recorded[:] = math.nan
-        if engine.open_decision is not None:
-            engine.allocation[:] = allocation
-            engine.open(OpenDecision(id, engine.open_decision.time))
-
     def learn(self, id: str, row: Mapping[str, Any] | None = None) -> None:
-        """End the round of the open decision, with the row that says what it cost and used."""
+        """End the round of the open decision, with the row that says what it cost and used.
+
+        Parameters
+        ----------
+        id
+            The open decision's id.
+        row
+            The round's columns by name.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> planner = tr.Allocator({"x": (0, 10)}, constraints={"demand": tr.AtLeast("demand", usage=1)})
+        >>> planner.learn(planner.decide().id, {"demand": 4})
+        >>> planner.accounts["demand"].balance
+        -4.0
+        """
         with self._lock:
             if self._checkpoint is not None or self._forked:
                 self._get_ready()

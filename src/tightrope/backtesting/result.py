@@ -138,5 +138,6 @@ class Result:
 
 
 def trace_of(result: Result) -> Trace:
-    assert result._trace is not None, "only a result that was played has a trace"
-    return result._trace
+    trace = result._trace  # noqa: SLF001
+    assert trace is not None, "only a result that was played has a trace"
+    return trace

@@ -7,6 +7,7 @@ from tightrope.dispatch.saving import check_can_be_saved
 from tightrope.errors import InputError
 from tightrope.jit.state import carry_over
 from tightrope.problem import Problem
+from tightrope.runtime.control import opened
 
 
 def check_can_start(problem: Problem) -> None:
@@ -25,4 +26,4 @@ def starting_policy(replay: Replay) -> Dispatcher:
     problem = replay.problem.replace(policy=learned.problem.policy.to_keys(), data=None)
     engine = Engine(problem, Room(levels=learned.room.levels, vectors=learned.room.vectors))
     carry_over(learned.state.policy, engine.state.policy, {"account": ((), ())})
-    return Dispatcher._from_engine(engine)
+    return opened(Dispatcher, engine)

@@ -4,7 +4,7 @@ Requests go through httpx's transport, not its client. So they follow no redirec
 from the environment, and keep no cookies.
 """
 
-import _thread
+import _thread  # noqa: PLC2701 (a documented module)
 import os
 import ssl
 import threading

@@ -2,24 +2,21 @@
 
 import logging
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from time import time as wall_clock
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tightrope.dispatch import changes, feedback
 from tightrope.dispatch.core import step
 from tightrope.dispatch.core.calls import BAD_ROW, OUTSIZED, UNDECIDED
-from tightrope.dispatch.core.job import CONTEXT_ARRAY
-from tightrope.dispatch.core.pending import TAG_BITS, expiring, find_slot
+from tightrope.dispatch.core.pending import expiring, find_slot
 from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.explanation import declining_limit, explanation
-from tightrope.dispatch.feedback import Usage
 from tightrope.dispatch.saving import snapshot
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, Ints
@@ -30,10 +27,11 @@ from tightrope.problem import Constraint, Problem, checks
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
+from tightrope.rows import arguments
+from tightrope.rows.arguments import Feedback, Row, Usage, parse_id
+from tightrope.runtime.control import opened
 from tightrope.runtime.live import LivePolicy
 from tightrope.types import Decision
-
-Row: TypeAlias = Mapping[str, Any] | NDArray[Any] | Sequence[float]
 
 _log = logging.getLogger("tightrope")
 _LEAST = -LARGEST_NUMBER
@@ -49,6 +47,30 @@ class Dispatcher(LivePolicy[Engine]):
 
     The arguments are the keys of a problem file. It is safe to share between threads.
 
+    Parameters
+    ----------
+    actions
+        The names to choose from.
+    context
+        The kind of each column that describes a job: "number", "category", "text" or "vector". Or a length,
+        for rows that are arrays of numbers.
+    constraints
+        `AtMost`, `AtLeast` or `Exactly`, by name.
+    action_context
+        Numbers that describe each action, by name. All actions share one weight for each.
+    may_decline
+        Whether declining a job, which uses nothing, is an ordinary choice.
+    policy
+        A name, a table with `name` and settings, or a `DispatchPolicy` class of your own.
+    horizon
+        The number of jobs, if it is known. The policy aims to settle the accounts by then.
+    seed
+        Fixes the random draws.
+    **other_keys
+        Any other key of a problem file, such as `timeout`.
+
+    Examples
+    --------
     >>> import tightrope as tr
     >>> router = tr.Dispatcher(
     ...     actions=["small", "large"],
@@ -92,12 +114,24 @@ class Dispatcher(LivePolicy[Engine]):
 
     @classmethod
     def from_problem(cls, problem: Problem | str | os.PathLike[str]) -> Self:
-        """The live policy for a problem or its file, such as one that was backtested."""
-        return cls._from_engine(Engine(as_problem(problem)))
+        """The live policy for a problem or its file, such as one that was backtested.
+
+        Parameters
+        ----------
+        problem
+            A `Problem`, or the path of a problem file. `[data]` is ignored.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> tr.Dispatcher.from_problem(tr.Problem("dispatch", actions=["a", "b"]))
+        <Dispatcher 'auto': 2 actions, 0 rounds>
+        """
+        return opened(cls, Engine(as_problem(problem)))
 
     def _claim(self) -> None:
         super()._claim()
-        self._id_prefix = feedback.id_prefix(self._issuer)
+        self._id_prefix = arguments.id_prefix(self._issuer)
         self._latest: tuple[object, int, int] = self, 0, 0
         """The latest decision's id, ticket and issuer, which spares `learn` the parsing."""
 
@@ -139,6 +173,13 @@ class Dispatcher(LivePolicy[Engine]):
             When the job came, in place of the clock.
         explain
             Add each action's estimate, bonus, priced usage and probability to the decision.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)})
+        >>> router.decide().action, router.accounts["spend"].held
+        ('a', 2.0)
         """
         with self._lock:
             if self._checkpoint is not None or self._forked:
@@ -148,27 +189,21 @@ class Dispatcher(LivePolicy[Engine]):
             if type(row) is not _ARRAY or row.dtype is not self._array_type or row.ndim != 1:
                 if engine.unsized:
                     return self._decide_batch([row], [now], time is None, explain, "")[0]
-                row = self._cells_of(engine, row, engine.state.cells)
+                row = engine.read(row, engine.state.cells)
             return self._decide(row, now, time is None, explain)
-
-    def _cells_of(self, engine: Engine, row: Row | None, cells: Floats) -> Floats:
-        if isinstance(engine.problem.context, int) and row is not None and not isinstance(row, Mapping):
-            row = {CONTEXT_ARRAY: row}
-        engine.row.read({} if row is None else row, cells)  # type: ignore[arg-type]
-        return cells
 
     def _decide(
         self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None = None
     ) -> Decision:
-        calls, ticket = self._calls, _NOT_TRIED
-        if recorded is None and self._engine.on_wall_clock is on_wall_clock and not calls.interruptible:
-            ticket, option, probability = calls.decide(
-                cells, now, explain, self._issuer, True, UNDECIDED, ADMITTED
+        issuer, ticket = self._issuer, _NOT_TRIED
+        if recorded is None and self._engine.on_wall_clock is on_wall_clock and not self._calls.interruptible:
+            ticket, option, probability = self._calls.decide(
+                cells, now, explain, issuer, True, UNDECIDED, ADMITTED
             )
         if ticket < 0:
             ticket, option, probability = self._decide_with_help(cells, now, on_wall_clock, explain, recorded)
         id = f"{self._id_prefix}{ticket}"
-        self._latest = id, ticket, self._issuer
+        self._latest = id, ticket, issuer
         action = self._choices[option]
         if action is not None and not explain:
             return Decision(id, action, probability)
@@ -192,7 +227,7 @@ class Dispatcher(LivePolicy[Engine]):
                     self._engine.on_wall_clock = on_wall_clock
                     return answer
             if status == BAD_ROW:
-                self._cells_of(self._engine, cells, self._engine.state.cells)  # Raises, with the cause.
+                self._engine.read(cells, self._engine.state.cells)  # Raises, with the cause.
             elif status == step.NEEDS_ROOM:
                 # It changes no history, and so needs no checkpoint. A replay must not expire what once stayed.
                 engine = copy(self._engine)
@@ -208,25 +243,29 @@ class Dispatcher(LivePolicy[Engine]):
                 self._note_jump(now)
                 self._engine.attend(status, now)
 
-    def _restore(self, id: str, row: Row, action: str | None, time: float) -> None:
-        """Book a recorded decision under its own id, whatever the policy would choose now."""
-        ticket, issuer = feedback.parse_id(id)
-        if ticket >> TAG_BITS != self._engine.rounds + 1 or (ticket % 2**TAG_BITS == 0) != (action is None):
-            raise InputError(f"decision {id} does not follow from the ones before it")
-        self._adopt(engine := self._engine.fitting([row]))
-        recorded = issuer, self._choices.index(action), ticket % 2**TAG_BITS
-        self._decide(self._cells_of(engine, row, engine.state.cells), time, False, False, recorded)
-
     def decide_many(
         self, rows: Iterable[Row], *, time: Time | Sequence[Time] | None = None, explain: bool = False
     ) -> list[Decision]:
         """Decide several jobs in order, with no other thread's in between. If one row is bad, none is decided.
 
-        `rows` may be a Polars, pandas or Arrow frame. `time` is one for all, or one for each.
+        Parameters
+        ----------
+        rows
+            A list of rows, or a Polars, pandas or Arrow frame.
+        time
+            One for all, or one for each.
+        explain
+            As in `decide`.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> len(tr.Dispatcher(["a", "b"]).decide_many([{}, {}, {}]))
+        3
         """
-        batch = feedback.as_rows(rows)
+        batch = arguments.as_rows(rows)
         one_time = isinstance(time, str) or not isinstance(time, Iterable)
-        times = [time] * len(batch) if one_time else feedback.as_list("time", time, len(batch))
+        times = [time] * len(batch) if one_time else arguments.as_list("time", time, len(batch))
         with self._lock:
             self._get_ready()
             return self._decide_batch(
@@ -252,24 +291,18 @@ class Dispatcher(LivePolicy[Engine]):
         return self._atomically(in_order, self._expiring(max(moments), len(batch)))
 
     def _read_batch(
-        self, batch: Sequence[Any], times: Sequence[Any], label: str
+        self, batch: Sequence[Any], times: Sequence[Any], label: str = _IN_BATCH
     ) -> tuple[Engine, Floats, list[float]]:
         """An engine that fits the rows, their cells, and their times in seconds."""
         engine = self._engine.fitting(batch)
         table, moments = np.zeros((len(batch), engine.row.width)), []
         for position, (row, time) in enumerate(zip(batch, times, strict=True)):
             try:
-                self._cells_of(engine, row, table[position])
+                engine.read(row, table[position])
                 moments.append(seconds(time, engine.zone))
             except InputError as error:
                 raise InputError(f"{label.format(position)}{error}") from None
         return engine, table, moments
-
-    def _decide_in_turn(self, batch: Sequence[Row], time: float, explain: bool) -> Iterator[Decision]:
-        """For a caller that has the policy to itself, and drops it if a call fails half way."""
-        engine, table, _ = self._read_batch(batch, [time] * len(batch), _IN_BATCH)
-        self._adopt(engine)
-        return (self._decide(cells, time, False, explain) for cells in table)
 
     def learn(
         self,
@@ -292,6 +325,14 @@ class Dispatcher(LivePolicy[Engine]):
             Late usage, by constraint. Each settles its hold, once.
         final
             End the decision: learn the total reward, and charge any hold still open in full.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)})
+        >>> router.learn(router.decide().id, reward=1, usage={"spend": 0.5})
+        >>> router.accounts["spend"].used
+        0.5
         """
         if final is not True:
             final = checks.flag("final", final)
@@ -307,7 +348,7 @@ class Dispatcher(LivePolicy[Engine]):
             reward = feedback.signed_reward(self._engine.problem, reward, cost)
         latest, ticket, issuer = self._latest
         if id is not latest:
-            ticket, issuer = feedback.parse_id(id)
+            ticket, issuer = parse_id(id)
         calls, has_usage = self._calls, usage is not None
         if usage is not None:
             calls.state.reported[:] = feedback.reported_usage(self._engine.problem, usage)
@@ -334,7 +375,7 @@ class Dispatcher(LivePolicy[Engine]):
             raise feedback.refusal(self._engine, status, id, usage)
 
     def _slots(self, ids: Iterable[str]) -> list[int]:
-        return [find_slot(self._engine.state.pending, *feedback.parse_id(id)) for id in ids]
+        return [find_slot(self._engine.state.pending, *parse_id(id)) for id in ids]
 
     def learn_many(
         self,
@@ -345,10 +386,31 @@ class Dispatcher(LivePolicy[Engine]):
         usage: Mapping[str, Iterable[float | None]] | None = None,
         final: bool = True,
     ) -> None:
-        """`learn`, with one value per id in place of each number. If one entry is bad, none is taken."""
-        self._learn_together(feedback.by_decision(ids, reward, cost, usage), checks.flag("final", final))
+        """`learn`, with one value per id in place of each number. If one entry is bad, none is taken.
 
-    def _learn_together(self, batch: Sequence[feedback.Feedback], final: bool) -> None:
+        Parameters
+        ----------
+        ids
+            The decisions' ids.
+        reward, cost
+            Whichever the problem has: one for each id, or None where there is none.
+        usage
+            By constraint, one late usage for each id.
+        final
+            As in `learn`, for all of them.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)})
+        >>> ids = [decision.id for decision in router.decide_many([{}, {}])]
+        >>> router.learn_many(ids, reward=[1, 0], usage={"spend": [0.5, 0.25]})
+        >>> router.accounts["spend"].used
+        0.75
+        """
+        self._learn_together(arguments.by_decision(ids, reward, cost, usage), checks.flag("final", final))
+
+    def _learn_together(self, batch: Sequence[Feedback], final: bool) -> None:
         def in_order() -> None:
             for entry in batch:
                 self._learn(*entry, final)
@@ -358,10 +420,24 @@ class Dispatcher(LivePolicy[Engine]):
             self._atomically(in_order, feedback.check_batch(self._engine, batch, final))
 
     def cancel(self, id: str) -> None:
-        """Undo a pending decision that was not carried out: its usage is given back, and nothing is learned."""
+        """Undo a pending decision that was not carried out: its usage is given back, and nothing is learned.
+
+        Parameters
+        ----------
+        id
+            The decision's id.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)})
+        >>> router.cancel(router.decide().id)
+        >>> router.accounts["spend"].held
+        0.0
+        """
         with self._lock:
             self._get_ready()
-            undo = partial(self._calls.cancel, *feedback.parse_id(id))
+            undo = partial(self._calls.cancel, *parse_id(id))
             if self._engine.restore_points or self._calls.interruptible:
                 status = self._atomically(partial(self._minding_slips, undo), self._slots([id]))
             else:
@@ -373,6 +449,20 @@ class Dispatcher(LivePolicy[Engine]):
         """Let time pass without a job: open the periods that have begun, and expire what is overdue.
 
         Only a caller who gives `decide` its own times needs this. On the clock it happens by itself.
+
+        Parameters
+        ----------
+        time
+            The time to move to; by default, the clock's.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], timeout=3600)
+        >>> _ = router.decide(time="2026-03-02T09:00")
+        >>> router.advance("2026-03-02T11:00")
+        >>> router.pending
+        0
         """
         self._catch_up(wall_clock() if time is None else seconds(time, self._engine.zone))
 

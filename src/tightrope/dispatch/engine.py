@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from itertools import pairwise
@@ -19,7 +19,7 @@ from tightrope.dispatch.core.pending import FEWEST_SLOTS, NO_SLOT, SPARE_SLOTS
 from tightrope.dispatch.core.traffic import new_traffic, resume_at
 from tightrope.dispatch.features.levels import MOST_LEVELS
 from tightrope.errors import InputError
-from tightrope.jit.state import carry_over, column, history_bytes
+from tightrope.jit.state import Floats, carry_over, column, history_bytes
 from tightrope.ledger import periods, rewinding
 from tightrope.ledger.accounts import Ledger, new_ledger
 from tightrope.ledger.statements import statements
@@ -28,6 +28,7 @@ from tightrope.persistence.parts import Saved, history_of
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import context_columns
+from tightrope.rows.arguments import CONTEXT_ARRAY, Row
 from tightrope.rows.fields import RowFormat, vector_length
 from tightrope.runtime import engine as runtime
 from tightrope.types import AccountStatement
@@ -180,7 +181,7 @@ class Engine(runtime.Engine):
         known = self.room.vectors or [0] * len(names)
         vectors = tuple(old or lengths.get(name, 0) for name, old in zip(names, known, strict=True))
         engine = copy(self)
-        engine._lay_out(self.room._replace(vectors=vectors))
+        engine._lay_out(self.room._replace(vectors=vectors))  # noqa: SLF001
         old, new = _cell_names(self.state.job), _cell_names(engine.state.job)
         # To the decisions that are pending, a new vector was empty.
         engine.state.pending.context[:] = math.nan
@@ -197,6 +198,12 @@ class Engine(runtime.Engine):
                     lengths[name] = lengths.get(name) or vector_length(row[name], name)  # type: ignore[index]
         return self.with_lengths(lengths) if any(lengths.values()) else self
 
+    def read(self, row: Row | None, cells: Floats) -> Floats:
+        if isinstance(self.problem.context, int) and row is not None and not isinstance(row, Mapping):
+            row = {CONTEXT_ARRAY: row}
+        self.row.read({} if row is None else row, cells)  # type: ignore[arg-type]
+        return cells
+
     def statements(self) -> dict[str, AccountStatement]:
         policy.reprice(self.state.policy, self.state.ledger)
         return statements(self.state.ledger, accounts_of(self.problem), self.state.policy.prices)
@@ -204,10 +211,6 @@ class Engine(runtime.Engine):
     @property
     def ledger(self) -> Ledger:
         return self.state.ledger
-
-    @property
-    def columns(self) -> Collection[str]:
-        return self.row.columns
 
     @property
     def waiting(self) -> int:

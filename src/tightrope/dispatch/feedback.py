@@ -8,13 +8,7 @@ from tightrope.dispatch.core.pending import TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
-from tightrope.rows.arguments import Feedback as Feedback
-from tightrope.rows.arguments import Usage as Usage
-from tightrope.rows.arguments import as_list as as_list
-from tightrope.rows.arguments import as_rows as as_rows
-from tightrope.rows.arguments import by_decision as by_decision
-from tightrope.rows.arguments import id_prefix as id_prefix
-from tightrope.rows.arguments import parse_id as parse_id
+from tightrope.rows.arguments import Feedback, Usage, parse_id
 from tightrope.rows.fields import read_number
 
 

@@ -61,16 +61,6 @@ class Cost:
     norm: Mapping[str, PerItem] | None = None
     squares: Mapping[str, Any] | None = None
 
-    @property
-    def _curves(self) -> dict[str, Any]:
-        """The terms other than `linear` and a diagonal `quadratic`."""
-        stated = self.to_keys().items()
-        return {
-            kind: term
-            for kind, term in stated
-            if kind not in ("linear", "quadratic") or isinstance(term, Matrix)
-        }
-
     def to_keys(self) -> dict[str, Any]:
         return {part: value for part, value in vars(self).items() if value is not None}
 
@@ -113,6 +103,14 @@ def per_variable(
     problem: Problem, key: str, value: PerItem | None, left_out: float | None = 0.0
 ) -> tuple[Term, ...]:
     return values.spread(key, 0.0 if value is None else value, items_of(problem), "variable", left_out)
+
+
+def curves_of(cost: Cost) -> dict[str, Any]:
+    """The terms other than `linear` and a diagonal `quadratic`."""
+    stated = cost.to_keys().items()
+    return {
+        kind: term for kind, term in stated if kind not in ("linear", "quadratic") or isinstance(term, Matrix)
+    }
 
 
 def cost_of(problem: Problem) -> Cost:

@@ -1,7 +1,7 @@
 """What a live policy needs of either shape's engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from tightrope.ledger.dormant import exchanged, new_dormant
 from tightrope.persistence.parts import Saved
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
+from tightrope.rows.fields import RowFormat
 from tightrope.runtime.slips import RestorePoint
 from tightrope.types import AccountStatement, Correction
 
@@ -26,6 +27,8 @@ class Engine(ABC):
     """
 
     state: Any
+    row: RowFormat
+    """The columns that a row is read from."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
@@ -39,11 +42,6 @@ class Engine(ABC):
     @property
     @abstractmethod
     def ledger(self) -> Ledger: ...
-
-    @property
-    @abstractmethod
-    def columns(self) -> Collection[str]:
-        """Those that a row is read from."""
 
     @property
     @abstractmethod

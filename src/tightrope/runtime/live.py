@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import time as wall_clock
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, TypeVar
 
 from tightrope.errors import InputError
 from tightrope.jit.state import Ints
@@ -46,12 +46,6 @@ class LivePolicy(ABC, Generic[AnyEngine]):
     """A policy that a program calls. It may be shared between threads."""
 
     _engine: AnyEngine
-
-    @classmethod
-    def _from_engine(cls, engine: AnyEngine) -> Self:
-        policy = cls.__new__(cls)
-        policy._open(engine)
-        return policy
 
     def _open(self, engine: AnyEngine) -> None:
         self._checkpoint: Checkpoint[AnyEngine] | None = None
@@ -165,13 +159,18 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         """
         with self._lock:
             self._get_ready()
-            changes.check_is_no_quoted_number(allowance, self._engine.columns)
+            changes.check_is_no_quoted_number(allowance, self._engine.row.columns)
             self._change_to(changes.with_limit(self._engine.problem, name, allowance))
 
     def configure(self, **keys: Any) -> None:
         """Replace whole keys of the problem, keeping the accounts, the open decisions and what was learned.
 
         The account of a constraint that is removed is kept until its period ends, in case it comes back.
+
+        Parameters
+        ----------
+        **keys
+            Keys of a problem file. None returns one to its default.
 
         Examples
         --------
@@ -229,6 +228,13 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         ----------
         path
             The file, which `tr.load` opens.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> tr.Dispatcher(["a", "b"]).save("router.state")
+        >>> tr.load("router.state")
+        <Dispatcher 'auto': 2 actions, 0 rounds>
         """
         with self._saving:
             content = self._encoded()
@@ -264,21 +270,11 @@ class LivePolicy(ABC, Generic[AnyEngine]):
     def _passing_time(self) -> float | None:
         return wall_clock() if self._engine.on_wall_clock else None
 
-    @property
-    def _latest_time(self) -> float:
-        return self._read(lambda engine: engine.latest_time())
-
-    def _is_behind(self, now: float) -> bool:
-        return self._read(lambda engine: engine.is_behind(now))
-
     def _catch_up(self, now: float) -> None:
         with self._lock:
             self._get_ready()
             self._note_jump(now)
             self._atomically(partial(self._engine.catch_up, now), self._expiring(now))
-
-    def _status_at(self, now: float) -> tuple[int, dict[str, AccountStatement]]:
-        return self._read(lambda engine: (engine.waiting, engine.statements()), lambda: now)
 
     def _read(
         self, look: Callable[[AnyEngine], _Result], clock: Callable[[], float | None] = lambda: None
@@ -376,7 +372,7 @@ _LIVE: weakref.WeakSet[LivePolicy[Any]] = weakref.WeakSet()
 
 def _after_fork() -> None:
     for policy in _LIVE:
-        policy._after_fork()
+        policy._after_fork()  # noqa: SLF001
 
 
 if hasattr(os, "register_at_fork"):

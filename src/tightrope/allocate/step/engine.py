@@ -1,7 +1,7 @@
 """The one step, which serves single calls and the fused replay alike."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
@@ -175,7 +175,7 @@ class Engine(runtime.Engine):
 
     def __init__(self, model: Model, policy: PolicyState) -> None:
         super().__init__(problem := model.problem)
-        self.model = model
+        self.model, self.row = model, model.row
         self.allocation = np.zeros(model.variable_count)
         ledger = new_ledger(accounts_of(problem), problem.horizon)
         periods.grant_stated(ledger, accounts_of(problem))
@@ -272,10 +272,6 @@ class Engine(runtime.Engine):
     @property
     def ledger(self) -> Ledger:
         return self.state.current.ledger
-
-    @property
-    def columns(self) -> Collection[str]:
-        return self.model.row.columns
 
     @property
     def waiting(self) -> int:

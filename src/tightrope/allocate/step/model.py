@@ -12,7 +12,7 @@ from tightrope.allocate.terms.building import CurveBuilder
 from tightrope.errors import InputError, hint
 from tightrope.jit.state import Flags, Floats, Ints, Records, records
 from tightrope.problem import Constraint, Exactly, Problem
-from tightrope.problem.allocate import cost_of
+from tightrope.problem.allocate import cost_of, curves_of
 from tightrope.problem.derived import accounts_of, items_of
 from tightrope.problem.matrices import Matrix
 from tightrope.problem.terms import weight_range
@@ -40,11 +40,11 @@ class Model:
 
         linear = layout.per_variable("cost.linear", cost.linear)
         quadratic = layout.per_variable(
-            "cost.quadratic", None if "quadratic" in cost._curves else cost.quadratic
+            "cost.quadratic", None if "quadratic" in curves_of(cost) else cost.quadratic
         )
         for cell in np.unique(quadratic.cells):
             layout.restrict(cell, weight_range("cost.quadratic", "quadratic", 1.0))
-        for kind, term in cost._curves.items():
+        for kind, term in curves_of(cost).items():
             curves.add(f"cost.{kind}", kind, term, np.full(count, self.account_count), 1.0)
 
         allowances, usage, variables, lengths = [], [], [np.zeros(0, np.int64)], [0]

@@ -12,7 +12,7 @@ from tightrope.numerics.symmetric import copy
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import available_terms, context_columns, hold_terms, per_action, usage_terms
-from tightrope.rows.arguments import CONTEXT_ARRAY as CONTEXT_ARRAY
+from tightrope.rows.arguments import CONTEXT_ARRAY
 from tightrope.rows.fields import RowFormat
 from tightrope.rows.text import TEXT_CELLS
 

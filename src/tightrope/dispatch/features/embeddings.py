@@ -29,7 +29,7 @@ class Spread:
     """The mean squared cosine between one row and the next: one over the number of directions that matter."""
 
 
-@stored("embeddings")
+@stored("embeddings", names={"n_observations": "lessons", "all_observations": "all_lessons"})
 class Embeddings(NamedTuple):
     """By column, and along the last axis by cell."""
 
@@ -39,8 +39,8 @@ class Embeddings(NamedTuple):
     previous: Annotated[Floats, Kept()]
     shared_weights: Annotated[Floats, Kept()]
     own_weights: Annotated[Floats, Kept("action")]
-    lessons: Annotated[Floats, Kept("action")]
-    all_lessons: Annotated[Floats, Kept()]
+    n_observations: Annotated[Floats, Kept("action")]
+    all_observations: Annotated[Floats, Kept()]
     directions: Floats
     """The row last read, centred, and scaled to a length of about 1; 0 if its cell was empty."""
     signs: Floats
@@ -57,8 +57,8 @@ def new_embeddings(starts: Ints, actions: int) -> Embeddings:
         previous=vectors(columns, widest),
         shared_weights=vectors(columns, widest),
         own_weights=vectors(actions, columns, widest),
-        lessons=np.zeros((actions, columns)),
-        all_lessons=np.zeros(columns),
+        n_observations=np.zeros((actions, columns)),
+        all_observations=np.zeros(columns),
         directions=vectors(columns, widest),
         signs=signs,
     )
@@ -152,9 +152,9 @@ def observe(embeddings: Embeddings, context: Floats, column: int) -> None:
 
 
 @inlined
-def _step(spread: Spread, lessons: float) -> float:
+def _step(spread: Spread, n_observations: float) -> float:
     """Large until each direction that matters has been seen a few times, then falling as an average's does."""
-    return 1.0 / (1.0 / _FIRST_STEP + 0.5 * lessons * spread.overlap)
+    return 1.0 / (1.0 / _FIRST_STEP + 0.5 * n_observations * spread.overlap)
 
 
 @kernel
@@ -169,7 +169,13 @@ def learn(embeddings: Embeddings, action: int, surprise: float, memory: float) -
         shared, own = embeddings.shared_weights[column], embeddings.own_weights[action, column]
         shared_error = surprise - dot(shared, direction, width)
         own_error = shared_error - dot(own, direction, width)
-        add_scaled(shared, _step(spread, embeddings.all_lessons[column]) * shared_error, direction, width)
-        add_scaled(own, _step(spread, embeddings.lessons[action, column]) * own_error, direction, width)
-        embeddings.all_lessons[column] = min(embeddings.all_lessons[column] + 1.0, memory)
-        embeddings.lessons[action, column] = min(embeddings.lessons[action, column] + 1.0, memory)
+        add_scaled(
+            shared, _step(spread, embeddings.all_observations[column]) * shared_error, direction, width
+        )
+        add_scaled(
+            own, _step(spread, embeddings.n_observations[action, column]) * own_error, direction, width
+        )
+        embeddings.all_observations[column] = min(embeddings.all_observations[column] + 1.0, memory)
+        embeddings.n_observations[action, column] = min(
+            embeddings.n_observations[action, column] + 1.0, memory
+        )

@@ -137,7 +137,7 @@ def read_own(features: Features, action_context: Floats, action: int) -> None:
 
 
 @inlined
-def spell_out(features: Features) -> None:
+def densify(features: Features) -> None:
     """Fill `raw` and `standard` in full."""
     clear(features.standard, size_of(features))
     set_scaled(features.standard, 1.0, features.head, features.head_size)

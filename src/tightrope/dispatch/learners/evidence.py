@@ -5,7 +5,7 @@ deviation of its own. Each has a normal prior, whose variance is re-estimated at
 MacKay's rule: the squared estimates, over the number of them that the data determine. A feature's
 variance leans on that of its pool (the numbers, one category column, one sketch), so a useless feature
 or column soon costs nothing, and actions that behave alike learn from each other. Except for bills, intercepts
-are drawn around a line on how dear each action is, which is learned in the same way.
+are drawn around a line on how much of the budgets each action uses, which is learned in the same way.
 """
 
 import math
@@ -18,7 +18,8 @@ from tightrope.dispatch.features.embeddings import SKETCH
 from tightrope.dispatch.features.levels import column_of
 from tightrope.dispatch.features.scales import Scales
 from tightrope.dispatch.features.vector import Features, size_of
-from tightrope.dispatch.learners.regression import Regression, average, spread
+from tightrope.dispatch.learners.learner import spread
+from tightrope.dispatch.learners.regression import Regression, average
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, Kept
 from tightrope.numerics.symmetric import (
@@ -46,12 +47,12 @@ _FIRST_SIGNAL = 0.05
 """The variance, in units of the noise, that each kind of context is at first expected to explain."""
 _FIRST_DIFFERENCE = 0.15
 """The variance between actions that is at first expected, as a share of the reward's."""
-_DEARNESS_EFFECT = 0.1
-"""The prior variance of the intercept's slope on dearness, as a share of the reward's."""
+_USAGE_EFFECT = 0.1
+"""The prior variance of the intercept's slope on usage, as a share of the reward's."""
 # How many determined estimates it takes to outweigh what a variance leans on.
 _POOL_LEAN, _NUMBER_LEAN, _LEVEL_LEAN, _INTERCEPT_LEAN = 1.0, 0.7, 3.0, 2.0
 _NOISE_PATIENCE = 15.0
-"""The lessons after which an action's own noise counts as much as the pooled one, per unit of kurtosis."""
+"""The observations after which an action's own noise counts as much as the pooled one, per unit of kurtosis."""
 
 
 @stored("priors")
@@ -188,7 +189,7 @@ def _intercept_prior(regression: Regression, outcome: int, action: int) -> tuple
     if regression.is_bill[outcome]:
         return average(regression, outcome, action), _FLAT
     seen = regression.outcomes[outcome]
-    return seen.prior_mean + seen.prior_slope * regression.dearness[action], min(
+    return seen.prior_mean + seen.prior_slope * regression.relative_usage[action], min(
         seen.prior_variance / regression.fits[outcome, action].noise, 1e6
     )
 
@@ -270,16 +271,16 @@ def _add_shared(regression: Regression, priors: Priors, outcome: int, size: int)
 
 @kernel
 def _update_intercept_prior(regression: Regression, outcome: int) -> None:
-    """Fit the line on dearness that the intercepts are drawn around, and their variance about it."""
+    """Fit the line on relative usage that the intercepts are drawn around, and their variance about it."""
     seen = regression.outcomes[outcome]
     shift = tilt = squares = determined = lever = reach = 0.0
-    for action in range(len(regression.dearness)):
+    for action in range(len(regression.relative_usage)):
         mean, variance = _intercept_prior(regression, outcome, action)
-        deviation, dearness = regression.weights[outcome, action, 0] - mean, regression.dearness[action]
+        deviation, usage = regression.weights[outcome, action, 0] - mean, regression.relative_usage[action]
         known = max(1.0 - regression.inverse[outcome, action, 0] / variance, 0.0)
-        shift, tilt, squares = shift + deviation, tilt + dearness * deviation, squares + deviation**2
-        determined, lever, reach = determined + known, lever + known * dearness, reach + known * dearness**2
-    firmness, count = seen.prior_variance / (_DEARNESS_EFFECT * spread(seen) ** 2), determined + 0.1
+        shift, tilt, squares = shift + deviation, tilt + usage * deviation, squares + deviation**2
+        determined, lever, reach = determined + known, lever + known * usage, reach + known * usage**2
+    firmness, count = seen.prior_variance / (_USAGE_EFFECT * spread(seen) ** 2), determined + 0.1
     turn = (tilt - lever * shift / count - firmness * seen.prior_slope) / (
         reach - lever**2 / count + firmness
     )

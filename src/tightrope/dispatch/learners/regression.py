@@ -1,6 +1,6 @@
 """One ridge regression per outcome and action. Outcome 0 is the reward, and the others are late usages.
 
-Each lesson is added to the raw sums, and to the fitted weights by a rank-one update. `evidence` rebuilds
+Each observation is added to the raw sums, and to the fitted weights by a rank-one update. `evidence` rebuilds
 the fit from the sums, which also clears the rounding that the updates have gathered.
 """
 
@@ -9,23 +9,17 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from tightrope.dispatch.features.vector import Features, size_of, spell_out
+from tightrope.dispatch.features.vector import Features, densify, size_of
+from tightrope.dispatch.learners.learner import Summary
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Flags, Floats, Kept, Records, records
 from tightrope.numerics.symmetric import add_outer, add_scaled, dot, matrices, multiply, set_scaled, vectors
 from tightrope.persistence.parts import stored
 
-REWARD = 0
 
+class OutcomeModel(Summary):
+    """With the prior of the actions' intercepts: a line on `relative_usage`."""
 
-class Outcome:
-    """What has been seen of an outcome, over all actions."""
-
-    weight: float
-    average: float
-    squares: float
-    lowest: float
-    highest: float
     prior_mean: float
     prior_slope: float
     prior_variance: float
@@ -44,9 +38,9 @@ class Fit:
     """The variance that the fit was built for. `inverse` is in this unit."""
 
 
-@stored("regression")
+@stored("regression", names={"relative_usage": "dearness"})
 class Regression(NamedTuple):
-    outcomes: Annotated[Records[Outcome], Kept("outcome")]
+    outcomes: Annotated[Records[OutcomeModel], Kept("outcome")]
     fits: Annotated[Records[Fit], Kept("outcome", "action")]
     gram: Annotated[Floats, Kept("outcome", "action")]
     moments: Annotated[Floats, Kept("outcome", "action")]
@@ -54,7 +48,7 @@ class Regression(NamedTuple):
     weights: Annotated[Floats, Kept("outcome", "action")]
     bound: Annotated[Floats, Kept("outcome", "action")]
     """A diagonal matrix that is at least `inverse`."""
-    dearness: Annotated[Floats, Kept("action")]
+    relative_usage: Annotated[Floats, Kept("action")]
     """A standard score of how much of the ceilings an action uses."""
     is_bill: Flags
     """By outcome: is it the usage of a ceiling? Those differ between actions by orders of magnitude."""
@@ -64,39 +58,31 @@ class Regression(NamedTuple):
 def new_regression(is_bill: Flags, actions: int, size: int) -> Regression:
     outcomes = len(is_bill)
     return Regression(
-        outcomes=records(Outcome, outcomes),
+        outcomes=records(OutcomeModel, outcomes),
         fits=records(Fit, (outcomes, actions)),
         gram=matrices(outcomes, actions, size),
         moments=vectors(outcomes, actions, size),
         inverse=matrices(outcomes, actions, size),
         weights=vectors(outcomes, actions, size),
         bound=vectors(outcomes, actions, size),
-        dearness=np.zeros(actions),
+        relative_usage=np.zeros(actions),
         is_bill=is_bill,
         gain=vectors(size),
     )
 
 
 @inlined
-def lessons(regression: Regression, outcome: int, action: int) -> float:
+def n_observations(regression: Regression, outcome: int, action: int) -> float:
     return float(regression.gram[outcome, action, 0])
 
 
 @inlined
 def average(regression: Regression, outcome: int, action: int) -> float:
     """An action's mean outcome; before it has any, that of all actions."""
-    weight = lessons(regression, outcome, action)
+    weight = n_observations(regression, outcome, action)
     if weight > 0.0:
         return float(regression.moments[outcome, action, 0] / weight)
     return regression.outcomes[outcome].average
-
-
-@inlined
-def spread(outcome: Outcome) -> float:
-    """The deviation of an outcome, or failing that its size."""
-    if outcome.squares > 1e-24 * outcome.weight * outcome.average**2:
-        return math.sqrt(outcome.squares / outcome.weight)
-    return abs(outcome.average) if abs(outcome.average) > 1e-150 else 1.0
 
 
 @kernel
@@ -104,7 +90,7 @@ def update(
     regression: Regression, features: Features, outcome: int, action: int, value: float, weight: float
 ) -> None:
     """Learn from the row last read."""
-    spell_out(features)
+    densify(features)
     size, gain, weights = size_of(features), regression.gain, regression.weights[outcome, action]
     seen, fit = regression.outcomes[outcome], regression.fits[outcome, action]
     multiply(regression.inverse[outcome, action], features.standard, gain, size)

@@ -1,4 +1,4 @@
-"""The parts of the model put together, and when each does its work."""
+"""The learner of `auto`: a ridge regression per action under learned priors, and when each part does its work."""
 
 import math
 from typing import Annotated, NamedTuple
@@ -10,45 +10,51 @@ from tightrope.dispatch.features import embeddings, scales, vocabulary
 from tightrope.dispatch.features import vector as features
 from tightrope.dispatch.features.levels import UNKNOWN
 from tightrope.dispatch.features.vector import Features
-from tightrope.dispatch.learners import evidence, regression
+from tightrope.dispatch.learners import evidence, learner, regression
 from tightrope.dispatch.learners.evidence import Priors
-from tightrope.dispatch.learners.regression import REWARD, Regression
+from tightrope.dispatch.learners.learner import REWARD, Predictions, Summary
+from tightrope.dispatch.learners.regression import Regression
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
+from tightrope.numerics.symmetric import form_weights, matrices, vectors
 from tightrope.persistence.parts import stored
 
 _REBUILD_GROWTH = 6.0
-"""A rebuild is due when the lessons have grown by one part in this many."""
+"""A rebuild is due when the observations have grown by one part in this many."""
 _LONGEST_WAIT = 20_000
-"""Lessons between rebuilds."""
+"""Observations between rebuilds."""
 _ROWS_OF_ALL_ACTIONS = 16
 
 
 class Progress:
     rows: int
     rows_at_rebuild: int
-    lessons_to_rebuild: float
+    until_rebuild: float
 
 
-@stored("learner")
-class Learner(NamedTuple):
+@stored("learner", names={"progress.until_rebuild": "progress.lessons_to_rebuild"})
+class Ridge(NamedTuple):
     features: Features
     regression: Regression
     priors: Priors
     progress: Annotated[Records[Progress], Kept()]
     shares: Floats
+    head_squares: Floats
+    head_form: Floats
+    has_form: Flags
+    """One flag: has `head_form` been worked out for the job last read?"""
     outcome_of: Ints
     """For each late constraint, the outcome that predicts its usage."""
     memory: float
     """In rows; infinite if nothing is forgotten."""
 
 
-def new_learner(job: Job, is_floor: Flags, level_room: int, memory: float) -> Learner:
+def new_ridge(job: Job, is_floor: Flags, level_room: int, memory: float) -> Ridge:
     """`is_floor` is by constraint."""
     layout = features.new_features(job, level_room)
     outcomes, size = 1 + int(job.late.sum()), layout.first_level + level_room
-    return Learner(
+    return Ridge(
         features=layout,
         regression=regression.new_regression(
             np.append(False, ~is_floor[job.late]), job.account_of.shape[1], size
@@ -56,68 +62,68 @@ def new_learner(job: Job, is_floor: Flags, level_room: int, memory: float) -> Le
         priors=evidence.new_priors(layout, job, outcomes, size),
         progress=records(Progress),
         shares=np.zeros(job.account_of.shape[1]),
-        outcome_of=np.cumsum(job.late, dtype=np.int64),
+        head_squares=vectors(layout.head_size),
+        head_form=matrices(layout.head_size),
+        has_form=np.zeros(1, np.bool_),
+        outcome_of=learner.outcomes_of(job),
         memory=memory,
     )
 
 
-@inlined
-def rounds_remembered(learner: Learner) -> float:
-    """This one included."""
-    return min(learner.progress[0].rows + 1.0, learner.memory)
+@learner.rounds_remembered.register(Ridge)
+def _rounds_remembered(ridge: Ridge) -> float:
+    return min(ridge.progress[0].rows + 1.0, ridge.memory)
 
 
 @inlined
-def read_action(learner: Learner, job: Job, action: int) -> None:
+def _read_action(ridge: Ridge, job: Job, action: int) -> None:
     """Complete the job last read with one action's own features."""
-    if learner.features.first_level > learner.features.head_size:
+    if ridge.features.first_level > ridge.features.head_size:
         focus(job, action)
-        features.read_own(learner.features, job.context[job.vectors[-1] :], action)
+        features.read_own(ridge.features, job.context[job.vectors[-1] :], action)
 
 
 @inlined
-def refresh(learner: Learner) -> None:
+def _refresh(ridge: Ridge) -> None:
     """Rebuild the regressions if that is due, or if an action or a late usage is new."""
-    progress, fits = learner.progress[0], learner.regression.fits
-    due = (
-        progress.lessons_to_rebuild <= 0.0 or progress.rows - progress.rows_at_rebuild > learner.memory / 20.0
-    )
+    progress, fits = ridge.progress[0], ridge.regression.fits
+    due = progress.until_rebuild <= 0.0 or progress.rows - progress.rows_at_rebuild > ridge.memory / 20.0
     for action in range(fits.shape[1]):
         due = due or not fits[REWARD, action].built
     for outcome in range(len(fits)):
         due = due or not fits[outcome, 0].built
     if due:
-        _rebuild(learner)
+        _rebuild(ridge)
 
 
 @kernel
-def _rebuild(learner: Learner) -> None:
-    progress, model, layout = learner.progress[0], learner.regression, learner.features
-    kept_share = math.exp((progress.rows_at_rebuild - progress.rows) / learner.memory)
+def _rebuild(ridge: Ridge) -> None:
+    progress, model, layout = ridge.progress[0], ridge.regression, ridge.features
+    kept_share = math.exp((progress.rows_at_rebuild - progress.rows) / ridge.memory)
     if kept_share < 1.0:
         regression.discount(model, kept_share)
     scales.refresh(layout.scales, kept_share)
     vocabulary.drop_rare(layout.vocabulary)
-    lessons = 0.0
+    observations = 0.0
     for outcome in range(len(model.outcomes)):
-        evidence.rebuild(model, learner.priors, layout, outcome)
-        lessons += model.outcomes[outcome].weight
-    # A rebuild takes about as long as one lesson per feature and action, so a large model waits longer.
-    soonest = min(lessons, features.size_of(layout) / 2.0)
-    progress.lessons_to_rebuild = min(max(lessons / _REBUILD_GROWTH, soonest, 1.0), _LONGEST_WAIT)
+        evidence.rebuild(model, ridge.priors, layout, outcome)
+        observations += model.outcomes[outcome].weight
+    # A rebuild takes about as long as one observation per feature and action, so a large model waits longer.
+    soonest = min(observations, features.size_of(layout) / 2.0)
+    progress.until_rebuild = min(max(observations / _REBUILD_GROWTH, soonest, 1.0), _LONGEST_WAIT)
     progress.rows_at_rebuild = progress.rows
 
 
 @kernel
-def observe(learner: Learner, job: Job) -> None:
+def _count_job(ridge: Ridge, job: Job) -> None:
     """Count the job last read in the scales and the vocabulary."""
-    layout, progress, actions = learner.features, learner.progress[0], job.account_of.shape[1]
+    layout, progress, actions = ridge.features, ridge.progress[0], job.account_of.shape[1]
     for i in range(1, layout.head_size):
         scales.observe(layout.scales, i, layout.values[i])
     if layout.first_level > layout.head_size:
         # Own features are measured over all actions, not the chosen ones; later, one a round is enough.
         for turn in range(actions if progress.rows < _ROWS_OF_ALL_ACTIONS else 1):
-            read_action(learner, job, (progress.rows + turn) % actions)
+            _read_action(ridge, job, (progress.rows + turn) % actions)
             for i in range(layout.head_size, layout.first_level):
                 scales.observe(layout.scales, i, layout.values[i])
     for column in range(len(job.vectors) - 1):
@@ -125,31 +131,31 @@ def observe(learner: Learner, job: Job) -> None:
     for i in range(layout.lengths[0]):
         position = vocabulary.sight(layout.vocabulary, layout.keys[i])
         if position != UNKNOWN:
-            evidence.start_feature(learner.regression, learner.priors, layout, layout.first_level + position)
+            evidence.start_feature(ridge.regression, ridge.priors, layout, layout.first_level + position)
     layout.vocabulary.review[0].rows += 1.0
     progress.rows += 1
 
 
 @kernel
-def expect_usage(learner: Learner, job: Job, action: int) -> None:
+def _expect_usage(ridge: Ridge, job: Job, action: int) -> None:
     """Predict an action's late usages, for the job and action last read. One never seen is taken at its hold."""
-    model = learner.regression
+    model = ridge.regression
     for c in range(len(job.late)):
         if job.late[c]:
-            outcome = learner.outcome_of[c]
+            outcome = ridge.outcome_of[c]
             seen, predicted = (
                 model.outcomes[outcome],
-                features.predict(learner.features, model.weights[outcome, action]),
+                features.predict(ridge.features, model.weights[outcome, action]),
             )
             job.expected[c, action] = min(max(predicted, min(seen.lowest, 0.0)), max(seen.highest, 0.0))
-            if job.has_hold[c] and regression.lessons(model, outcome, action) == 0.0:
+            if job.has_hold[c] and regression.n_observations(model, outcome, action) == 0.0:
                 job.expected[c, action] = job.charge.values[c, action]
 
 
 @kernel
-def rank_dearness(learner: Learner, job: Job, ledger: Ledger) -> None:
-    """Move each action's dearness towards what the job just decided says. Once per rebuild is enough."""
-    progress, shares, actions = learner.progress[0], learner.shares, job.account_of.shape[1]
+def _rank_usage(ridge: Ridge, job: Job, ledger: Ledger) -> None:
+    """Move each action's relative_usage towards what the job just decided says. Once per rebuild is enough."""
+    progress, shares, actions = ridge.progress[0], ridge.shares, job.account_of.shape[1]
     for action in range(actions):
         shares[action] = 0.02 / actions
     for c in range(len(job.late)):
@@ -167,23 +173,84 @@ def rank_dearness(learner: Learner, job: Job, ledger: Ledger) -> None:
         squares += (shares[action] - mean) ** 2 / actions
     for action in range(actions):
         score = (shares[action] - mean) / math.sqrt(squares + 0.01)
-        learner.regression.dearness[action] += (score - learner.regression.dearness[action]) / min(
+        ridge.regression.relative_usage[action] += (score - ridge.regression.relative_usage[action]) / min(
             progress.rows + 1, 4
         )
 
 
-@kernel
-def learn(
-    learner: Learner, job: Job, context: Floats, outcome: int, action: int, value: float, weight: float
+@learner.learn.register(Ridge)
+def _learn(
+    ridge: Ridge, job: Job, context: Floats, outcome: int, action: int, value: float, weight: float
 ) -> None:
-    layout, model, progress = learner.features, learner.regression, learner.progress[0]
+    layout, model, progress = ridge.features, ridge.regression, ridge.progress[0]
     features.read(layout, job, context)
     features.read_own(layout, context[job.vectors[-1] :], action)
     if outcome == REWARD and len(job.vectors) > 1 and model.outcomes[REWARD].weight > 0.0:
         surprise = min(weight, 1.0) * (value - regression.average(model, REWARD, action))
-        embeddings.learn(layout.embeddings, action, surprise, learner.memory)
+        embeddings.learn(layout.embeddings, action, surprise, ridge.memory)
     seen = model.outcomes[outcome]
     unscaled = seen.squares == 0.0 and (value != seen.average or seen.weight == 0.0)
     regression.update(model, layout, outcome, action, value, weight)
     # Until an outcome has varied, its scale was a guess, and no fit that rests on it may stay.
-    progress.lessons_to_rebuild = 0.0 if unscaled else progress.lessons_to_rebuild - weight
+    progress.until_rebuild = 0.0 if unscaled else progress.until_rebuild - weight
+
+
+@learner.predict.register(Ridge)
+def _predict(ridge: Ridge, job: Job, predictions: Predictions) -> None:
+    model, layout, squares = ridge.regression, ridge.features, ridge.head_squares
+    _refresh(ridge)
+    features.read(layout, job, job.context)
+    ridge.has_form[0] = False
+    for i in range(layout.head_size):
+        squares[i] = layout.head[i] * layout.head[i]
+    for action in range(job.account_of.shape[1]):
+        _read_action(ridge, job, action)
+        predictions.reward[action] = features.predict(layout, model.weights[REWARD, action])
+        predictions.n_observations[action] = regression.n_observations(model, REWARD, action)
+        _bound_doubt(ridge, predictions, REWARD, action)
+        if len(model.outcomes) > 1:
+            _expect_usage(ridge, job, action)
+            for outcome in range(1, len(model.outcomes)):
+                if not model.is_bill[outcome]:
+                    _bound_doubt(ridge, predictions, outcome, action)
+
+
+@inlined
+def _bound_doubt(ridge: Ridge, predictions: Predictions, outcome: int, action: int) -> None:
+    predictions.noise[outcome, action] = ridge.regression.fits[outcome, action].noise
+    predictions.doubt_bound[outcome, action] = features.variance_bound(
+        ridge.features, ridge.head_squares, ridge.regression.bound[outcome, action]
+    )
+
+
+@learner.doubt.register(Ridge)
+def _doubt(ridge: Ridge, job: Job, outcome: int, action: int) -> float:
+    if not ridge.has_form[0]:
+        form_weights(ridge.features.head, ridge.head_form, ridge.features.head_size)
+        ridge.has_form[0] = True
+    _read_action(ridge, job, action)
+    return features.variance(ridge.features, ridge.head_form, ridge.regression.inverse[outcome, action])
+
+
+@learner.observe.register(Ridge)
+def _observe(ridge: Ridge, job: Job, ledger: Ledger) -> None:
+    if ridge.progress[0].rows == ridge.progress[0].rows_at_rebuild:
+        _rank_usage(ridge, job, ledger)
+    _count_job(ridge, job)
+
+
+@learner.observe_past.register(Ridge)
+def _observe_past(ridge: Ridge, job: Job) -> None:
+    _refresh(ridge)
+    features.read(ridge.features, job, job.context)
+    _count_job(ridge, job)
+
+
+@learner.summary.register(Ridge)
+def _summary(ridge: Ridge, outcome: int) -> Summary:
+    return ridge.regression.outcomes[outcome]
+
+
+@learner.needs_room.register(Ridge)
+def _needs_room(ridge: Ridge, job: Job) -> bool:
+    return vocabulary.needs_room(ridge.features.vocabulary, job.categories)

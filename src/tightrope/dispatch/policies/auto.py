@@ -16,13 +16,11 @@ from tightrope.dispatch.core.job import Job, focus
 from tightrope.dispatch.core.options import Options, score_against_prices
 from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.dispatch.core.traffic import Traffic
-from tightrope.dispatch.features import vector, vocabulary
-from tightrope.dispatch.learners import ridge as learner
-from tightrope.dispatch.learners.regression import REWARD, spread
-from tightrope.dispatch.learners.ridge import Learner
-from tightrope.dispatch.pricing import exploration as optimism
-from tightrope.dispatch.pricing import queues as pricing
-from tightrope.dispatch.pricing.exploration import Optimism
+from tightrope.dispatch.learners import learner
+from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, spread
+from tightrope.dispatch.learners.ridge import new_ridge
+from tightrope.dispatch.pricing import exploration, queues
+from tightrope.dispatch.pricing.exploration import Exploration
 from tightrope.dispatch.pricing.queues import Queue
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats, Kept, Records, column, records, reset_along
@@ -37,31 +35,40 @@ SETTINGS: dict[str, Callable[[str, Any], Any]] = {"memory": partial(checks.numbe
 @stored("policy")
 class Auto(NamedTuple):
     learner: Learner
-    optimism: Optimism
+    predictions: Predictions
+    exploration: Exploration
     queues: Annotated[Records[Queue], Kept("account")]
     prices: Floats
+    memory: float
 
 
 def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int) -> Auto:
     is_floor = np.array([constraint.sign < 0 for constraint in problem.constraints.values()], np.bool_)
-    model = learner.new_learner(job, is_floor, level_room, settings.get("memory", math.inf))
-    accounts = len(accounts_of(problem))
+    memory, accounts = settings.get("memory", math.inf), len(accounts_of(problem))
+    predictions = learner.new_predictions(job)
     return Auto(
-        model,
-        optimism.new_optimism(model, len(problem.actions)),
-        records(Queue, accounts),
-        np.zeros(accounts),
+        learner=new_ridge(job, is_floor, level_room, memory),
+        predictions=predictions,
+        exploration=exploration.new_exploration(predictions, len(problem.actions)),
+        queues=records(Queue, accounts),
+        prices=np.zeros(accounts),
+        memory=memory,
     )
+
+
+@inlined
+def reward_spread(state: Auto) -> float:
+    return spread(learner.summary(state.learner, REWARD))
 
 
 @policy.needs_room.register(Auto)
 def _needs_room(state: Auto, job: Job) -> bool:
-    return vocabulary.needs_room(state.learner.features.vocabulary, job.categories)
+    return learner.needs_room(state.learner, job)
 
 
 @policy.reprice.register(Auto)
 def _reprice(state: Auto, ledger: Ledger) -> None:
-    pricing.set_prices(state.queues, spread(state.learner.regression.outcomes[REWARD]), state.prices)
+    queues.set_prices(state.queues, reward_spread(state), state.prices)
 
 
 @policy.score.register(Auto)
@@ -72,35 +79,34 @@ def _score(state: Auto, job: Job, ledger: Ledger, options: Options) -> float:
 
 @inlined
 def score_at_prices(state: Auto, job: Job, ledger: Ledger, options: Options) -> float:
-    tie = 1e-10 * spread(state.learner.regression.outcomes[REWARD])
-    learner.refresh(state.learner)
-    vector.read(state.learner.features, job, job.context)
-    optimism.estimate(state.optimism, state.learner, job, ledger, state.prices, options)
+    tie, rounds = 1e-10 * reward_spread(state), learner.rounds_remembered(state.learner)
+    learner.predict(state.learner, job, state.predictions)
+    exploration.bound_bonuses(
+        state.exploration, state.predictions, job, ledger, state.prices, options, rounds
+    )
     score_against_prices(options, job, ledger, state.prices)
-    optimism.narrow_bonuses(state.optimism, state.learner, job, ledger, state.prices, options, tie)
-    optimism.force_trials(state.optimism, job, ledger, options, learner.rounds_remembered(state.learner))
+    exploration.narrow_bonuses(state.exploration, state.learner, state.predictions, job, options, rounds, tie)
+    exploration.force_trials(state.exploration, job, ledger, options, rounds)
     return tie
 
 
 @policy.record.register(Auto)
 def _record(state: Auto, job: Job, ledger: Ledger, traffic: Traffic, action: int) -> None:
     note_choice(state, job, ledger, action)
-    pricing.advance(state.queues, job, ledger, traffic, action, state.learner.memory)
+    queues.advance(state.queues, job, ledger, traffic, action, state.memory)
 
 
 @inlined
 def note_choice(state: Auto, job: Job, ledger: Ledger, action: int) -> None:
-    if state.learner.progress[0].rows == state.learner.progress[0].rows_at_rebuild:
-        learner.rank_dearness(state.learner, job, ledger)
-    learner.observe(state.learner, job)
-    if action < len(state.optimism.trials):
-        state.optimism.trials[action].chosen += 1.0
-        state.optimism.trials[action].waiting += 1.0
+    learner.observe(state.learner, job, ledger)
+    if action < len(state.exploration.trials):
+        state.exploration.trials[action].chosen += 1.0
+        state.exploration.trials[action].waiting += 1.0
 
 
 @policy.learn_reward.register(Auto)
 def _learn_reward(state: Auto, job: Job, context: Floats, action: int, reward: float) -> None:
-    state.optimism.trials[action].waiting -= 1.0
+    state.exploration.trials[action].waiting -= 1.0
     if not math.isnan(reward):
         learner.learn(state.learner, job, context, REWARD, action, reward, 1.0)
 
@@ -109,9 +115,9 @@ def _learn_reward(state: Auto, job: Job, context: Floats, action: int, reward: f
 def _learn_usage(
     state: Auto, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
 ) -> None:
-    target = state.learner.outcome_of[outcome.constraint]
-    seen = state.learner.regression.outcomes[target]
-    # A bill far above its hold, or above a hundred earlier ones, is likelier a slip than a lesson.
+    target = state.predictions.outcome_of[outcome.constraint]
+    seen = learner.summary(state.learner, target)
+    # A bill far above its hold, or above a hundred earlier ones, is likely a slip.
     # The ledger has charged it in full.
     usage = outcome.usage
     if outcome.held > 0.0:
@@ -125,15 +131,13 @@ def _learn_usage(
 
 @policy.study.register(Auto)
 def _study(state: Auto, job: Job, action: int, outcomes: Floats, weight: float) -> None:
-    learner.refresh(state.learner)
-    vector.read(state.learner.features, job, job.context)
-    learner.observe(state.learner, job)
+    learner.observe_past(state.learner, job)
     focus(job, action)
     for i in range(len(outcomes)):
         if not math.isnan(outcomes[i]):
-            outcome = state.learner.outcome_of[i - 1] if i > 0 else REWARD
+            outcome = state.predictions.outcome_of[i - 1] if i > 0 else REWARD
             learner.learn(state.learner, job, job.context, outcome, action, outcomes[i], weight)
-    state.optimism.trials[action].chosen += 0.0 if math.isnan(outcomes[0]) else weight
+    state.exploration.trials[action].chosen += 0.0 if math.isnan(outcomes[0]) else weight
 
 
 @policy.refund.register(Auto)
@@ -143,12 +147,12 @@ def _refund(state: Auto, ledger: Ledger, account: int, net_usage: float) -> None
 
 @policy.forget_usage.register(Auto)
 def _forget_usage(state: Auto, fresh: Auto, constraint: int, ordinary_size: float) -> None:
-    outcome = state.learner.outcome_of[constraint]
-    seen = state.learner.regression.outcomes[outcome]
+    outcome = state.predictions.outcome_of[constraint]
+    seen = learner.summary(state.learner, outcome)
     # A hold has usually kept the slip out of the model.
     if max(seen.highest, -seen.lowest) > 8.0 * ordinary_size:
         reset_along(state.learner, fresh.learner, "outcome", outcome)
-        column(state.optimism.trials, "chosen")[:] = 0.0  # Forced trials bring each action's bill again.
+        column(state.exploration.trials, "chosen")[:] = 0.0  # Forced trials bring each action's bill again.
 
 
 POLICY = DispatchSpec(build, settings=SETTINGS)

@@ -1,6 +1,6 @@
-"""Each action's estimate and bonus, and the trials that no bad luck can take from it.
+"""Each action's exploration bonus, and the trials that no bad luck can take from it.
 
-In round t, among A actions, one with n lessons, noise s^2 and variance s^2 u for this job gets the bonus
+In round t, among A actions, one with n observations, noise s^2 and variance s^2 u for this job gets the bonus
 s sqrt((0.3 u + 0.5 / n) ln(1 + t u / A)). The logarithm grows where an action has been neglected, be it
 only for this kind of job. Varied jobs explore the slopes for free, so they weigh less than the mean does.
 """
@@ -10,13 +10,11 @@ from typing import Annotated, NamedTuple
 
 from tightrope.dispatch.core.job import Job, expected_usage
 from tightrope.dispatch.core.options import ALLOWED, Options
-from tightrope.dispatch.features import vector
-from tightrope.dispatch.learners.regression import REWARD, lessons
-from tightrope.dispatch.learners.ridge import Learner, expect_usage, read_action, rounds_remembered
+from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, doubt
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
-from tightrope.numerics.symmetric import form_weights, matrices, vectors
+from tightrope.numerics.symmetric import vectors
 from tightrope.persistence.parts import stored
 
 _FOR_JOB, _FOR_MEAN = 0.3, 0.5
@@ -32,100 +30,89 @@ class Trials:
 
 
 @stored("exploration")
-class Optimism(NamedTuple):
+class Exploration(NamedTuple):
     trials: Annotated[Records[Trials], Kept("action")]
     noise: Floats
     """Per action: the variance of one observation of its score."""
     experience: Floats
-    """Per action: 1, and its lessons, and its decisions that still wait for one."""
-    head_form: Floats
-    head_squares: Floats
+    """Per action: 1, and its observations, and its decisions that still wait for one."""
+    floor_weights: Floats
+    """(outcome, action): what turns the doubt about a late usage into a variance of the score."""
 
 
-def new_optimism(learner: Learner, actions: int) -> Optimism:
-    size = learner.features.head_size
-    return Optimism(
-        records(Trials, actions), vectors(actions), vectors(actions), matrices(size), vectors(size)
+def new_exploration(predictions: Predictions, actions: int) -> Exploration:
+    outcomes = len(predictions.noise)
+    return Exploration(
+        records(Trials, actions), vectors(actions), vectors(actions), vectors(outcomes, actions)
     )
-
-
-@inlined
-def _floor_worth(learner: Learner, job: Job, ledger: Ledger, prices: Floats, c: int, action: int) -> float:
-    """What turns a learned usage's variance into a score's. Only a floor's is worth exploring."""
-    k = job.account_of[c, action]
-    if not job.late[c] or ledger.rules[k].sign > 0.0:
-        return 0.0
-    return float(prices[k] ** 2 * learner.regression.fits[learner.outcome_of[c], action].noise)
 
 
 @kernel
-def estimate(
-    optimism: Optimism, learner: Learner, job: Job, ledger: Ledger, prices: Floats, options: Options
+def bound_bonuses(
+    exploration: Exploration,
+    predictions: Predictions,
+    job: Job,
+    ledger: Ledger,
+    prices: Floats,
+    options: Options,
+    rounds: float,
 ) -> None:
-    """Fill the estimates and expected usages for the job last read, and an upper bound on each bonus."""
-    model, layout, squares, actions = (
-        learner.regression,
-        learner.features,
-        optimism.head_squares,
-        len(optimism.trials),
-    )
-    for i in range(layout.head_size):
-        squares[i] = layout.head[i] * layout.head[i]
+    """Fill the estimates, and an upper bound on each bonus."""
+    actions = len(exploration.trials)
     for action in range(actions):
-        read_action(learner, job, action)
-        options.estimate[action] = vector.predict(layout, model.weights[REWARD, action])
-        noise = model.fits[REWARD, action].noise
-        bound = noise * vector.variance_bound(layout, squares, model.bound[REWARD, action])
-        if len(model.outcomes) > 1:
-            expect_usage(learner, job, action)
-            for c in range(len(job.late)):
-                worth = _floor_worth(learner, job, ledger, prices, c, action)
-                noise += worth
-                bound += worth * vector.variance_bound(
-                    layout, squares, model.bound[learner.outcome_of[c], action]
-                )
-        options.bonus[action], optimism.noise[action] = bound, noise
-        optimism.experience[action] = 1.0 + lessons(model, REWARD, action) + optimism.trials[action].waiting
-    rounds = rounds_remembered(learner)
+        options.estimate[action] = predictions.reward[action]
+        exploration.noise[action] = predictions.noise[REWARD, action]
+        options.bonus[action] = predictions.noise[REWARD, action] * predictions.doubt_bound[REWARD, action]
+        exploration.experience[action] = (
+            1.0 + predictions.n_observations[action] + exploration.trials[action].waiting
+        )
+    for c in range(len(job.late)):
+        # Only a floor's usage is worth exploring.
+        if job.late[c] and ledger.rules[job.account_of[c, 0]].sign < 0.0:
+            outcome = predictions.outcome_of[c]
+            for action in range(actions):
+                weight = prices[job.account_of[c, action]] ** 2 * predictions.noise[outcome, action]
+                exploration.floor_weights[outcome, action] = weight
+                exploration.noise[action] += weight
+                options.bonus[action] += weight * predictions.doubt_bound[outcome, action]
     for action in range(actions):
-        weight, neglect = _bonus_parts(optimism, action, options.bonus[action], rounds)
+        weight, neglect = _bonus_parts(exploration, action, options.bonus[action], rounds)
         # ln(y) <= 2 (y^(1/4) - y^(-1/4)), which the processor works out for several actions at once.
         root = math.sqrt(math.sqrt(neglect))
         options.bonus[action] = math.sqrt(2.0 * weight * (root - 1.0 / root))
 
 
 @inlined
-def _bonus_parts(optimism: Optimism, action: int, variance: float, rounds: float) -> tuple[float, float]:
+def _bonus_parts(
+    exploration: Exploration, action: int, variance: float, rounds: float
+) -> tuple[float, float]:
     """The squared bonus is the first, times the logarithm of the second."""
-    noise = optimism.noise[action]
-    weight = _FOR_JOB * variance + _FOR_MEAN * noise / optimism.experience[action]
-    return weight, 1.0 + rounds / len(optimism.trials) * variance / noise
+    noise = exploration.noise[action]
+    weight = _FOR_JOB * variance + _FOR_MEAN * noise / exploration.experience[action]
+    return weight, 1.0 + rounds / len(exploration.trials) * variance / noise
 
 
 @inlined
 def _variance(
-    optimism: Optimism, learner: Learner, job: Job, ledger: Ledger, prices: Floats, action: int
+    exploration: Exploration, learner: Learner, predictions: Predictions, job: Job, action: int
 ) -> float:
     """Of an action's score."""
-    model, layout, form = learner.regression, learner.features, optimism.head_form
-    read_action(learner, job, action)
-    variance = model.fits[REWARD, action].noise * vector.variance(layout, form, model.inverse[REWARD, action])
-    for c in range(len(job.late) if len(model.outcomes) > 1 else 0):
-        worth = _floor_worth(learner, job, ledger, prices, c, action)
-        if worth > 0.0:
-            variance += worth * vector.variance(layout, form, model.inverse[learner.outcome_of[c], action])
+    variance = predictions.noise[REWARD, action] * doubt(learner, job, REWARD, action)
+    for outcome in range(1, len(predictions.noise)):
+        if exploration.floor_weights[outcome, action] > 0.0:
+            variance += exploration.floor_weights[outcome, action] * doubt(learner, job, outcome, action)
     # Decisions that still wait for their reward will narrow it as earlier ones did.
-    return float(variance * (1.0 + lessons(model, REWARD, action)) / optimism.experience[action])
+    return float(variance * (1.0 + predictions.n_observations[action]) / exploration.experience[action])
 
 
 @kernel
 def narrow_bonuses(
-    optimism: Optimism,
+    exploration: Exploration,
     learner: Learner,
+    predictions: Predictions,
     job: Job,
-    ledger: Ledger,
-    prices: Floats,
     options: Options,
+    rounds: float,
     tie: float,
 ) -> None:
     """Replace the bound on a bonus by its true value, for every action that could still win."""
@@ -138,15 +125,14 @@ def narrow_bonuses(
         contenders += options.barred[option] == ALLOWED and options.score[option] >= best - 2.0 * tie
     if contenders <= 1 and not explaining:
         return
-    form_weights(learner.features.head, optimism.head_form, learner.features.head_size)
-    actions = len(optimism.trials)
+    actions = len(exploration.trials)
     for turn in range(actions):
         # The likely winner goes first, so that its true score rules out more of the others.
         action = turn + leader - (actions if turn + leader >= actions else 0)
         allowed = options.barred[action] == ALLOWED
         if explaining or (allowed and options.score[action] >= best - 2.0 * tie):
-            variance = _variance(optimism, learner, job, ledger, prices, action)
-            weight, neglect = _bonus_parts(optimism, action, variance, rounds_remembered(learner))
+            variance = _variance(exploration, learner, predictions, job, action)
+            weight, neglect = _bonus_parts(exploration, action, variance, rounds)
             options.bonus[action] = math.sqrt(weight * math.log(neglect))
             options.score[action] = (
                 options.estimate[action] + options.bonus[action] - options.priced_usage[action]
@@ -168,17 +154,17 @@ def _can_afford_trial(job: Job, ledger: Ledger, action: int, tried: float) -> bo
 
 
 @kernel
-def force_trials(optimism: Optimism, job: Job, ledger: Ledger, options: Options, rounds: float) -> None:
+def force_trials(exploration: Exploration, job: Job, ledger: Ledger, options: Options, rounds: float) -> None:
     """Put the least-tried actions first if they are short of trials. A dear one waits until it is affordable."""
     fewest = enough = _TRIALS * math.log(rounds)
-    for action in range(len(optimism.trials)):
-        tried = optimism.trials[action].chosen
+    for action in range(len(exploration.trials)):
+        tried = exploration.trials[action].chosen
         if (
             tried < fewest
             and options.barred[action] == ALLOWED
             and _can_afford_trial(job, ledger, action, tried)
         ):
             fewest = tried
-    for action in range(len(optimism.trials) if fewest < enough else 0):
-        if optimism.trials[action].chosen == fewest and _can_afford_trial(job, ledger, action, fewest):
+    for action in range(len(exploration.trials) if fewest < enough else 0):
+        if exploration.trials[action].chosen == fewest and _can_afford_trial(job, ledger, action, fewest):
             options.score[action] = math.inf

@@ -103,7 +103,7 @@ class Program:
                 values.append(np.array(row[name], float))
                 if not np.isfinite(values[-1]).all():
                     raise ValueError("it must be finite")
-                parameter._validate_value(values[-1])
+                parameter._validate_value(values[-1])  # noqa: SLF001 (the public way would also set it)
             except (TypeError, ValueError) as error:
                 raise InputError(f"parameter {name!r} cannot be {shown(row[name])}: {error}") from None
         return values

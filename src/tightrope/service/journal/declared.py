@@ -14,6 +14,7 @@ from tightrope.errors import InputError
 from tightrope.loading import load
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
+from tightrope.runtime.control import Control
 from tightrope.service.journal.follower import Follower
 from tightrope.service.journal.served import serve
 from tightrope.service.stores.store import Line
@@ -56,10 +57,10 @@ def _first(problem: Problem, saved: Dispatcher | Allocator | None) -> Dispatcher
     if problem.functions:
         raise InputError("functions are Python objects, which cannot be sent to a service")
     if saved is not None:
-        saved._change_to(problem)
+        Control(saved).change_to(problem)
     policy = saved or (Dispatcher if problem.kind == "dispatch" else Allocator).from_problem(problem)
-    policy._encoded()  # Refuses a policy that has no stored format.
-    policy._compile_all()
+    Control(policy).encoded()  # Refuses a policy that has no stored format.
+    Control(policy).compile_all()
     return policy
 
 

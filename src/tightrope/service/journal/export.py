@@ -7,8 +7,6 @@ from typing import Any
 
 import polars as pl
 
-from tightrope.allocate.step.engine import Engine as AllocateEngine
-from tightrope.dispatch.feedback import id_prefix, parse_id
 from tightrope.errors import InputError, hint
 from tightrope.loading import restored_engine
 from tightrope.persistence.format import decode
@@ -16,6 +14,7 @@ from tightrope.problem import Problem
 from tightrope.problem.derived import items_of
 from tightrope.problem.dispatch import per_action, usage_terms
 from tightrope.rows.categories import as_spelled
+from tightrope.rows.arguments import id_prefix, parse_id
 from tightrope.rows.fields import RowFormat
 from tightrope.service.journal import entries
 from tightrope.service.stores.store import Store, UnavailableError
@@ -35,8 +34,8 @@ def journal_table(store: Store, name: str) -> tuple[pl.DataFrame, Problem]:
                 raise InputError(f"{store.name} has no policy {name!r}; {hint(name, names)}")
             engine = restored_engine(decode(store.stored(name).snapshot))
             recorded = ((time, entries.decode(entry)) for _, time, entry in store.entries_after(name, 0))
-            if isinstance(engine, AllocateEngine):
-                return _frame(_rounds(engine.model.problem, engine.model.row, recorded)), engine.model.problem
+            if engine.problem.kind == "allocate":
+                return _frame(_rounds(engine.problem, engine.row, recorded)), engine.problem
             return _dispatch_table(engine.problem, engine.row, recorded), engine.problem
     except UnavailableError as error:
         raise InputError(f"cannot read the store {store.name}: {error}") from None

@@ -57,7 +57,7 @@ class Follower:
     def create(self, served: Served) -> None:
         self.served, self.position, self._snapshot_position = served, 0, 0
         self._snapshot_time = self._store.monotonic()
-        self._store.keep(self.name, Stored(0, served.declared, served.policy._encoded()))
+        self._store.keep(self.name, Stored(0, served.declared, served.control.encoded()))
 
     def _check_history(self) -> None:
         """Behind a new connection there may be a restored backup, or a standby that lacks the last entries."""
@@ -125,7 +125,7 @@ class Follower:
 
     def seconds_ahead(self, now: float) -> float:
         """How far a wrong time has left the ledger ahead of the clock; 0 if it has not."""
-        ahead = self.served.policy._latest_time - now if self.position >= 0 else 0.0
+        ahead = self.served.control.latest_time - now if self.position >= 0 else 0.0
         return ahead if ahead > TOLERANCE else 0.0
 
     def spare_keys(self, time_before: float) -> None:
@@ -171,7 +171,7 @@ class Follower:
         """It only shortens the next start, since the journal keeps all that no snapshot has."""
         started = perf_counter()
         try:
-            stored = Stored(self.position, self.served.declared, self.served.policy._encoded())
+            stored = Stored(self.position, self.served.declared, self.served.control.encoded())
             with self._store.transaction():
                 position, _ = self._store.lock(self.name)
                 self._check_history()

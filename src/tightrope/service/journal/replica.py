@@ -249,7 +249,7 @@ class Replica:
                     "ledger rewound", extra={"fields": fields | {"reason": request.arguments[0].reason}}
                 )
                 # If it is the held time that is wrong, the next request would undo the rewind.
-                if self._clock.is_vouched_for(follower.served.policy._latest_time):
+                if self._clock.is_vouched_for(follower.served.control.latest_time):
                     outcome.accepts_clock, now = True, self._clock.latest.time
             lines += follower.take_lines(now)
             outcome.fresh.append((follower.name, answer))

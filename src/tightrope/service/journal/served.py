@@ -4,17 +4,20 @@ Only `apply`, `set_limit` and the two that decide change a policy, so that the j
 """
 
 from abc import ABC, abstractmethod
-from typing import NoReturn
+from collections.abc import Set
+from typing import Any, NoReturn
 
 import msgspec
 
 from tightrope.allocate.allocator import Allocator
+from tightrope.allocate.control import AllocateControl
+from tightrope.dispatch.control import DispatchControl
 from tightrope.dispatch.dispatcher import Dispatcher
-from tightrope.dispatch.feedback import Feedback
 from tightrope.errors import InputError
 from tightrope.ledger.changes import with_limit
 from tightrope.problem import Problem
-from tightrope.rows.fields import RowFormat
+from tightrope.rows.arguments import Feedback
+from tightrope.runtime.control import Control
 from tightrope.service import messages
 from tightrope.service.journal import entries
 from tightrope.service.journal.entries import Entry
@@ -27,12 +30,13 @@ class Served(ABC):
     """`made` collects the entries since it was last emptied. A method that raises InputError has added none,
     except that time may have passed."""
 
-    def __init__(self, name: str, policy: Dispatcher | Allocator, declared: bytes) -> None:
-        self.name, self.policy = name, policy
+    def __init__(self, name: str, control: Control[Any], declared: bytes) -> None:
+        self.name, self.control = name, control
+        self.policy: Dispatcher | Allocator = control.policy
         self.declared = declared
         """The keys of the problem file, as it was when it was last applied."""
         self.made: list[Entry] = []
-        policy._engine.on_wall_clock = False  # Time passes only by entries.
+        control.leave_the_clock()  # Time passes only by entries.
 
     @abstractmethod
     def decide(self, job: messages.Job, now: float) -> messages.Dispatched | messages.Allocated: ...
@@ -72,7 +76,7 @@ class Served(ABC):
     def status(self, now: float) -> messages.Status:
         policy, problem = self.policy, self.policy.problem
         return messages.Status(
-            self.name, problem.kind, problem.policy.name, policy.rounds, *policy._status_at(now)
+            self.name, problem.kind, problem.policy.name, policy.rounds, *self.control.status_at(now)
         )
 
     def ping(self, now: float) -> messages.Done:
@@ -83,7 +87,7 @@ class Served(ABC):
         return _DONE
 
     def let_time_pass(self, now: float) -> None:
-        if self.policy._is_behind(now):
+        if self.control.is_behind(now):
             self._enter(entries.Advanced(), now)
 
     def _enter(self, entry: Entry, now: float) -> messages.Done:
@@ -97,21 +101,20 @@ class Served(ABC):
                 self.policy.correct(entry.account, entry.amount, reason=entry.reason, time=entry.time)
             case entries.Limited():
                 # Not `set_limit`, which refuses some allowances that earlier releases took.
-                self.policy._change_to(with_limit(self.policy.problem, entry.name, entry.allowance))
+                self.control.change_to(with_limit(self.policy.problem, entry.name, entry.allowance))
             case entries.Configured():
-                self.policy._change_to(Problem(**entry.problem))
+                self.control.change_to(Problem(**entry.problem))
                 self.declared = msgspec.json.encode(entry.declared)
             case entries.Rewound():
                 self.policy.rewind(entry.time, reason=entry.reason)
             case entries.Advanced():
-                self.policy._catch_up(now)
+                self.control.catch_up(now)
             case _:
                 raise InputError(f"a {self.policy.problem.kind} policy cannot take this entry")
 
 
-def _columns_read(row: messages.Row, layout: RowFormat) -> entries.Row:
+def _columns_read(row: messages.Row, columns: Set[str]) -> entries.Row:
     """The journal keeps no column that the policy has no use for."""
-    columns = layout.columns
     return row if row.keys() <= columns else {name: cell for name, cell in row.items() if name in columns}
 
 
@@ -127,6 +130,7 @@ def _lesson(id: str, given: messages.Feedback | messages.Outcome) -> entries.Les
 
 class ServedDispatcher(Served):
     policy: Dispatcher
+    control: DispatchControl
 
     def decide(self, job: messages.Job, now: float) -> messages.Dispatched:
         row = job.row or {}
@@ -137,7 +141,7 @@ class ServedDispatcher(Served):
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
         choices, answers = [], []
         for decision, row in zip(
-            self.policy._decide_in_turn(jobs.rows, now, jobs.explain), jobs.rows, strict=True
+            self.control.decide_in_turn(jobs.rows, now, jobs.explain), jobs.rows, strict=True
         ):
             choices.append(self._choice(decision, row))
             answers.append(messages.Dispatched(*msgspec.structs.astuple(decision)))
@@ -145,11 +149,8 @@ class ServedDispatcher(Served):
         return messages.Decisions(answers)
 
     def _choice(self, latest: Decision, row: messages.Row) -> entries.Choice:
-        engine, chances = self.policy._engine, None
-        if latest.probability < 1.0:
-            by_action = zip(engine.problem.actions, engine.state.options.probability.tolist(), strict=False)
-            chances = {action: chance for action, chance in by_action if chance}
-        return entries.Choice(latest.id, _columns_read(row, engine.row), latest.action, chances)
+        chances = self.control.latest_probabilities() if latest.probability < 1.0 else None
+        return entries.Choice(latest.id, _columns_read(row, self.control.columns), latest.action, chances)
 
     def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done:
         if feedback.row is not None:
@@ -174,13 +175,13 @@ class ServedDispatcher(Served):
             case entries.Dispatched():
                 for choice in entry.choices:
                     if entry.read_as_spelled:
-                        self.policy._engine.row.keep_spellings(choice.row)
-                    self.policy._restore(choice.id, choice.row, choice.action, now)
+                        self.control.keep_spellings(choice.row)
+                    self.control.restore(choice.id, choice.row, choice.action, now)
             case entries.Learned(lessons=[only]):
                 self.policy.learn(only.id, only.reward, cost=only.cost, usage=only.usage, final=entry.final)
             case entries.Learned():
                 batch = [Feedback(*msgspec.structs.astuple(lesson)) for lesson in entry.lessons]
-                self.policy._learn_together(batch, entry.final)
+                self.control.learn_together(batch, entry.final)
             case entries.Cancelled():
                 self.policy.cancel(entry.id)
             case _:
@@ -189,32 +190,32 @@ class ServedDispatcher(Served):
 
 class ServedAllocator(Served):
     policy: Allocator
+    control: AllocateControl
 
     def decide(self, job: messages.Job, now: float) -> messages.Allocated:
         # Without forecasts there is nothing to know beforehand, which a caller may well send as {}.
-        decision = self.policy.decide(job.row or None, time=self._time(now), explain=job.explain)
-        engine = self.policy._engine
-        engine.on_wall_clock = False  # A call without a time has turned it on.
-        self.made.append(entries.Allocated(decision.id, self._kept(job.row), engine.allocation.tolist()))
+        decision = self.policy.decide(
+            job.row or None, time=self.control.time_if_needed(now), explain=job.explain
+        )
+        self.made.append(
+            entries.Allocated(decision.id, self._kept(job.row), self.control.latest_allocation())
+        )
         return messages.Allocated(decision.id, decision.allocation, decision.explanation or msgspec.UNSET)
 
-    def _time(self, now: float) -> float | None:
-        return now if self.policy._engine.on_calendar else None
-
     def _kept(self, row: messages.Row | None) -> entries.Row | None:
-        return None if row is None else _columns_read(row, self.policy._model.row)
+        return None if row is None else _columns_read(row, self.control.columns)
 
     def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done:
         if feedback != messages.Feedback(row=feedback.row):
             raise InputError(f"{self.name} allocates, so its feedback has only the round's row")
         if feedback.row is not None:  # Checked whole, so that the error can point to a misspelt column.
-            self.policy._read_row(feedback.row)
+            self.control.check_row(feedback.row)
         return self._enter(entries.Observed(id, self._kept(feedback.row)), now)
 
     def apply(self, entry: Entry, now: float) -> None:
         match entry:
             case entries.Allocated():
-                self.policy._restore(entry.id, entry.row or None, entry.allocation, self._time(now))
+                self.control.restore(entry.id, entry.row or None, entry.allocation, now)
             case entries.Observed():
                 self.policy.learn(entry.id, entry.row)
             case _:
@@ -222,4 +223,6 @@ class ServedAllocator(Served):
 
 
 def serve(name: str, policy: Dispatcher | Allocator, declared: bytes) -> Served:
-    return (ServedDispatcher if isinstance(policy, Dispatcher) else ServedAllocator)(name, policy, declared)
+    if isinstance(policy, Dispatcher):
+        return ServedDispatcher(name, DispatchControl(policy), declared)
+    return ServedAllocator(name, AllocateControl(policy), declared)

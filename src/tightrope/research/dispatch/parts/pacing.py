@@ -16,7 +16,6 @@ from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, expected_usage
 from tightrope.dispatch.core.options import ALLOWED, NOT_OFFERED, Options
 from tightrope.dispatch.core.traffic import Traffic
-from tightrope.dispatch.learners.regression import REWARD, spread
 from tightrope.dispatch.policies import auto
 from tightrope.dispatch.policies.auto import Auto
 from tightrope.dispatch.theory import units
@@ -81,7 +80,7 @@ def new_paced(
 
 @policy.reprice.register(Paced)
 def _reprice(state: Paced, ledger: Ledger) -> None:
-    reward_spread, gains = spread(state.auto.learner.regression.outcomes[REWARD]), state.gains
+    reward_spread, gains = auto.reward_spread(state.auto), state.gains
     for k in range(len(state.prices)):
         seen = state.controllers[k]
         control = seen.integral + gains.proportional * seen.error + gains.derivative * seen.change

@@ -1,0 +1,63 @@
+"""All that the rest of the package may ask of a live policy beyond what users can.
+
+It is apart from `LivePolicy` so that these names are no part of the public surface.
+"""
+
+from collections.abc import Set
+from typing import Generic, TypeVar
+
+from tightrope.problem import Problem
+from tightrope.runtime.checkpoint import AnyEngine
+from tightrope.runtime.live import LivePolicy
+from tightrope.types import AccountStatement
+
+_Policy = TypeVar("_Policy", bound=LivePolicy)  # type: ignore[type-arg]
+
+
+def opened(kind: type[_Policy], engine: AnyEngine) -> _Policy:
+    """A live policy of this class, which goes on with the engine."""
+    policy = kind.__new__(kind)
+    policy._open(engine)
+    return policy
+
+
+class Control(Generic[_Policy]):
+    def __init__(self, policy: _Policy) -> None:
+        self.policy = policy
+
+    @property
+    def columns(self) -> Set[str]:
+        """Those that the policy reads from a row."""
+        columns: Set[str] = self.policy._engine.row.columns
+        return columns
+
+    @property
+    def latest_time(self) -> float:
+        """Minus infinity if none has been seen."""
+        return self.policy._read(lambda engine: float(engine.latest_time()))
+
+    def leave_the_clock(self) -> None:
+        """From now on, time passes only as calls give it."""
+        self.policy._engine.on_wall_clock = False
+
+    def is_behind(self, now: float) -> bool:
+        """Would `catch_up` open a period, or expire a decision?"""
+        return bool(self.policy._engine.is_behind(now))
+
+    def catch_up(self, now: float) -> None:
+        self.policy._catch_up(now)
+
+    def status_at(self, now: float) -> tuple[int, dict[str, AccountStatement]]:
+        """The decisions waiting, and the accounts, as they would be at `now`. Nothing changes."""
+        return self.policy._read(lambda engine: (engine.waiting, engine.statements()), lambda: now)
+
+    def change_to(self, problem: Problem) -> None:
+        self.policy._change_to(problem)
+
+    def encoded(self) -> bytes:
+        """What `save` would write."""
+        return self.policy._encoded()
+
+    def compile_all(self) -> None:
+        """Compile what otherwise waits for its first use."""
+        self.policy._compile_all()
