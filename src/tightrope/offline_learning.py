@@ -181,7 +181,7 @@ def _weights(table: Table, columns: list[str], probabilities: Floats, actions: I
 
 
 @Entry
-def _study(state: step.State, past: Observations, start: int, stop: int) -> int:
+def _learn_offline(state: step.State, past: Observations, start: int, stop: int) -> int:
     """Returns the position reached, which is short of `stop` if the policy needs room."""
     for position in range(start, stop):
         if step.model_needs_room(state):
@@ -191,7 +191,9 @@ def _study(state: step.State, past: Observations, start: int, stop: int) -> int:
             state.cells[past.places[i]] = past.cells[row, i]
         read_job(state.job, state.cells)
         focus(state.job, past.actions[row])
-        policy.study(state.policy, state.job, past.actions[row], past.outcomes[row], past.weights[row])
+        policy.learn_offline(
+            state.policy, state.job, past.actions[row], past.outcomes[row], past.weights[row]
+        )
     return stop
 
 
@@ -199,6 +201,6 @@ def _teach(engine: Engine, past: Observations) -> None:
     done = 0
     while done < len(past.order):
         stop = min(done + _ROWS_PER_CALL, len(past.order))
-        done = _study.bind(engine.state, past, 0, 0)(done, stop)
+        done = _learn_offline.bind(engine.state, past, 0, 0)(done, stop)
         if done < stop:
             engine.resize()

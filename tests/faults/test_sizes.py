@@ -34,7 +34,7 @@ def test_a_model_that_would_outgrow_memory_stops_growing_and_goes_on_learning(sm
         reward = decision.action == ["even", "odd"][region % 2]
         router.learn(decision.id, reward)
         right += reward and job % 4 < 2
-    assert 0 < router._engine.room.levels < 199
+    assert 0 < router._engine.capacity.levels < 199
     assert right > 1400
     assert ["would outgrow memory" in message for message in caplog.messages] == [True]
 

@@ -121,7 +121,7 @@ def _learn_reward(state: FixedRidge, job: Job, context: Floats, action: int, rew
 
 @policy.learn_usage.register(FixedRidge)
 def _learn_usage(
-    state: FixedRidge, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: FixedRidge, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     sign = ledger.rules[outcome.account].sign
     state.queues[outcome.account].revision += sign * (outcome.usage - outcome.expected)

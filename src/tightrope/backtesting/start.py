@@ -2,7 +2,7 @@
 
 from tightrope.backtesting.prepared import Replay
 from tightrope.dispatch.dispatcher import Dispatcher
-from tightrope.dispatch.engine import Engine, Room
+from tightrope.dispatch.engine import Capacity, Engine
 from tightrope.dispatch.saving import check_can_be_saved
 from tightrope.errors import InputError
 from tightrope.jit.state import carry_over
@@ -24,6 +24,6 @@ def starting_policy(replay: Replay) -> Dispatcher:
     learned = replay.learned
     # A run may have worked out some of the policy's settings; and a log's run has scaled its limits.
     problem = replay.problem.replace(policy=learned.problem.policy.to_keys(), data=None)
-    engine = Engine(problem, Room(levels=learned.room.levels, vectors=learned.room.vectors))
+    engine = Engine(problem, Capacity(levels=learned.capacity.levels, vectors=learned.capacity.vectors))
     carry_over(learned.state.policy, engine.state.policy, {"account": ((), ())})
     return opened(Dispatcher, engine)

@@ -19,7 +19,7 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     problem = _in_the_order_of(old, problem)
     _check_history_still_fits(old, problem)
     _check_new_actions_are_priced(old, problem)
-    new = Engine(problem, engine.room)
+    new = Engine(problem, engine.capacity)
     axes = _axes(problem)
     new.go_on_from(engine, {axis: (names, axes[axis]) for axis, names in _axes(old).items()})
     position = {action: index for index, action in enumerate(problem.actions)}

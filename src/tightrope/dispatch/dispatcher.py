@@ -241,7 +241,7 @@ class Dispatcher(LivePolicy[Engine]):
                 watch = False
             else:
                 self._note_jump(now)
-                self._engine.attend(status, now)
+                self._engine.handle_status(status, now)
 
     def decide_many(
         self, rows: Iterable[Row], *, time: Time | Sequence[Time] | None = None, explain: bool = False

@@ -40,7 +40,7 @@ _COPIES = 3
 """A part grows only while memory has room for this many of it, since saving and undoing copy it."""
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """The sizes of the parts of a state that grow with use."""
 
     slots: int = FEWEST_SLOTS
@@ -62,40 +62,40 @@ def _fits_in_memory(size: int) -> bool:
 
 
 class Engine(runtime.Engine):
-    """`state` is replaced when it grows, so kernels must be bound again after `attend`."""
+    """`state` is replaced when it grows, so kernels must be bound again after `handle_status`."""
 
     state: step.State
 
-    def __init__(self, problem: Problem, room: Room | None = None) -> None:
+    def __init__(self, problem: Problem, capacity: Capacity | None = None) -> None:
         if problem.kind != "dispatch":
             raise InputError(f'a Dispatcher needs a problem of kind "dispatch", not "{problem.kind}"')
         super().__init__(problem)
         self._calls: Calls | None = None
-        self._lay_out(room or Room())
+        self._lay_out(capacity or Capacity())
         periods.grant_stated(self.state.ledger, accounts_of(problem))
 
     def _new_policy(self, job: Job, levels: int) -> tuple[Any, float]:
         return building.build(self.problem, job, levels)
 
-    def _lay_out(self, room: Room) -> None:
+    def _lay_out(self, capacity: Capacity) -> None:
         problem, row = self.problem, RowFormat()
-        job = new_job(problem, row, room.vectors)
+        job = new_job(problem, row, capacity.vectors)
         model = f"a model of {len(problem.actions):,} actions and {len(job.context):,} numbers of context"
         remedy = "use fewer actions, or less context"
         try:
-            policy_state, explore = self._new_policy(job, room.levels)
+            policy_state, explore = self._new_policy(job, capacity.levels)
         except MemoryError:
             raise InputError(f"{model} does not fit in this machine's memory; {remedy}") from None
         require_memory(history_bytes(policy_state), model, remedy)
         accounts, constraints = len(accounts_of(problem)), len(problem.constraints)
         default = problem.default_reward if problem.cost is None else problem.default_cost
-        self.row, self.room = row, room
+        self.row, self.capacity = row, capacity
         self.unsized = [field.column for field in row.fields if not field.width]
         """The vectors that no row has had yet."""
         self.state = step.State(
             ledger=new_ledger(accounts_of(problem), problem.horizon),
             pending=pending.new_pending(
-                room.slots, len(job.context), accounts, constraints, problem.timeout, problem.max_pending
+                capacity.slots, len(job.context), accounts, constraints, problem.timeout, problem.max_pending
             ),
             traffic=new_traffic(constraints),
             policy=policy_state,
@@ -114,7 +114,7 @@ class Engine(runtime.Engine):
             self._calls = Calls(self.state)
         return self._calls
 
-    def attend(self, status: int, time: float) -> None:
+    def handle_status(self, status: int, time: float) -> None:
         """Do what `step.decide` asked for, so that it can be called again."""
         if status == step.NEEDS_PERIOD:
             periods.open_periods(
@@ -150,10 +150,13 @@ class Engine(runtime.Engine):
                 "give feedback sooner, or lower timeout or max_pending",
                 new.most,
             )
-        self.state, self.room = self.state._replace(pending=new), self.room._replace(slots=len(new.slots))
+        self.state, self.capacity = (
+            self.state._replace(pending=new),
+            self.capacity._replace(slots=len(new.slots)),
+        )
 
     def _grow_model(self) -> None:
-        old, levels = self.state, self.room.levels
+        old, levels = self.state, self.capacity.levels
         levels = min(levels + max(16, levels // 2, 2 * old.job.categories), MOST_LEVELS)
         try:
             new, _ = self._new_policy(old.job, levels)
@@ -164,10 +167,10 @@ class Engine(runtime.Engine):
             self.state = old._replace(may_grow=False)
             _log.warning(
                 "the model would outgrow memory, so it stays at %d levels of its categories; others get no feature",
-                self.room.levels,
+                self.capacity.levels,
             )
         else:
-            self.state, self.room = old._replace(policy=new), self.room._replace(levels=levels)
+            self.state, self.capacity = old._replace(policy=new), self.capacity._replace(levels=levels)
 
     def go_on_from(self, old: "Engine", names: Mapping[str, tuple[Any, Any]]) -> None:
         """Take the history of another state with as many slots. `names` are as `carry_over` takes them."""
@@ -178,10 +181,10 @@ class Engine(runtime.Engine):
     def with_lengths(self, lengths: Mapping[str, int]) -> Self:
         """A copy that has cells for vectors of these lengths. This engine is left as it was."""
         names = context_columns(self.problem, "vector")
-        known = self.room.vectors or [0] * len(names)
+        known = self.capacity.vectors or [0] * len(names)
         vectors = tuple(old or lengths.get(name, 0) for name, old in zip(names, known, strict=True))
         engine = copy(self)
-        engine._lay_out(self.room._replace(vectors=vectors))  # noqa: SLF001
+        engine._lay_out(self.capacity._replace(vectors=vectors))  # noqa: SLF001
         old, new = _cell_names(self.state.job), _cell_names(engine.state.job)
         # To the decisions that are pending, a new vector was empty.
         engine.state.pending.context[:] = math.nan
@@ -245,7 +248,7 @@ class Engine(runtime.Engine):
         c = int(np.flatnonzero((job.account_of == account).any(axis=1))[0])
         if job.late[c]:
             policy.forget_usage(
-                self.state.policy, self._new_policy(job, self.room.levels)[0], c, ordinary_size
+                self.state.policy, self._new_policy(job, self.capacity.levels)[0], c, ordinary_size
             )
 
     def after_undoing(self) -> None:

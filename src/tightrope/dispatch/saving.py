@@ -4,7 +4,7 @@ import msgspec
 import numpy as np
 
 from tightrope.dispatch.core import pending
-from tightrope.dispatch.engine import Engine, Room
+from tightrope.dispatch.engine import Capacity, Engine
 from tightrope.dispatch.features.levels import MOST_LEVELS, column_of, key_of
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, column
@@ -36,7 +36,9 @@ def snapshot(engine: Engine) -> Snapshot:
     check_can_be_saved(engine.problem)
     state = engine.state._replace(pending=pending.packed(engine.state.pending))
     old_codes = {name: sorted(codes) for name, codes in engine.row.old_codes.items()}
-    return saving.snapshot(engine, state, _Details(engine.room.levels, engine.room.vectors, old_codes))
+    return saving.snapshot(
+        engine, state, _Details(engine.capacity.levels, engine.capacity.vectors, old_codes)
+    )
 
 
 def restore(saved: Snapshot) -> Engine:
@@ -48,7 +50,7 @@ def restore(saved: Snapshot) -> Engine:
     count = max(
         (len(array) for name, array in saved.arrays.items() if _is_by_slot(name, array.ndim)), default=0
     )
-    engine = Engine(problem, Room(count + pending.FEWEST_SLOTS, details.levels, details.vectors))
+    engine = Engine(problem, Capacity(count + pending.FEWEST_SLOTS, details.levels, details.vectors))
     waiting = pending.first_slots(engine.state.pending, count)
     saving.restore(engine, engine.state._replace(pending=waiting), saved)
     actions, rounds = column(waiting.slots, "action"), column(waiting.slots, "ticket") >> pending.TAG_BITS

@@ -28,6 +28,8 @@ from tightrope.problem.derived import accounts_of
 _ROUNDING = 2.0**-52
 _ACCURACY = 1e-11
 _SPARE_BREACH = 1e-7
+_DEEPEST_DEBT = 1024.0
+"""In rounds of an account's whole range of usage."""
 _HEAVIEST = 1e3
 """Weights above this, in reaches, cost the allocation its last digits."""
 _MOST_RESTARTS = 20
@@ -168,14 +170,22 @@ def _scale_limits(guard: HardGuard, current: Round) -> None:
         for entry in range(limits.starts[k], limits.starts[k + 1]):
             usage, i = limits.signs[k] * limits.usage[entry], limits.variables[entry]
             least += min(usage * domain.lower[i], usage * domain.upper[i])
+        limit.reach = reach(limits, k, domain.widths)
+        # Beside a wild debt any usage would pass for rounding. Either way, only the least is allowed.
+        is_wild = least - limit.room > _DEEPEST_DEBT * (limit.reach + abs(least)) > 0.0
+        if is_wild:
+            limit.room = least - _DEEPEST_DEBT * (limit.reach + abs(least))
+            limit.rounding = _ROUNDING * abs(limit.room)
         limit.unavoidable = least - limit.room if least > limit.room + limit.rounding else 0.0
         limit.breach, limit.margin = limit.unavoidable, 0.0
-        limit.reach = reach(limits, k, domain.widths)
         mean = ledger.accounts[k].granted
         if ledger.rules[k].per_round:
             mean = (ledger.accounts[k].allowed + limits.allowances[k]) / (ledger.clock[0].rounds + 1)
         limit.unit = abs(mean) if mean != 0.0 else limit.reach
-        limit.accuracy = _ACCURACY * (_size(current, limit) + abs(limit.room) + 1e-3 * limit.reach)
+        limit.accuracy = _ACCURACY * (
+            _size(current, limit) + abs(least if is_wild else limit.room) + 1e-3 * limit.reach
+        )
+        limit.accuracy += 2.0 * limit.rounding if is_wild else 0.0
 
 
 @inlined

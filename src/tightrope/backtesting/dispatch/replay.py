@@ -150,7 +150,7 @@ def replay_batches(
                     recorder.mark(engine.state.ledger, engine.state.policy.prices, tick == rounds + delay)
                 progress(min(tick, rounds), rounds)
                 continue
-            engine.attend(status, 0.0 if times is None else times[order[tick]])
+            engine.handle_status(status, 0.0 if times is None else times[order[tick]])
             if status == step.NEEDS_ROOM:
                 play = _play.bind(engine.state, tape, cells, rows, 0, 0)
     return tape

@@ -121,7 +121,7 @@ def replay_log(
         if status == step.DONE:
             watch(position)
             continue
-        engine.attend(status, 0.0 if table.times is None else table.times[order[position]])
+        engine.handle_status(status, 0.0 if table.times is None else table.times[order[position]])
         if status == step.NEEDS_ROOM:
             play = _play.bind(engine.state, tape, 0, 0)
     return Rounds(*(entries[: engine.state.ledger.clock[0].rounds] for entries in tape.rounds))  # type: ignore[arg-type]

@@ -28,15 +28,15 @@ class Solution(NamedTuple):
 
 
 def solve(programme: Programme, precision: float = PRECISION) -> Solution:
-    regrets = (programme.best(programme.rewards) - programme.rewards) * programme.offered
-    greedy = programme.offered & (regrets == 0)
+    reduced_costs = (programme.best(programme.rewards) - programme.rewards) * programme.offered
+    greedy = programme.offered & (reduced_costs == 0)
     plan = greedy / greedy.sum(axis=0)
     units = programme.units()
     if (programme.overrun(plan) <= 1e-12 * units).all():
         return Solution(plan, np.zeros(len(units)), True)
 
-    stake = float(regrets.max(axis=0) @ programme.weights) or 1.0
-    scaled = replace(programme.in_units(units), rewards=-regrets / stake)
+    stake = float(reduced_costs.max(axis=0) @ programme.weights) or 1.0
+    scaled = replace(programme.in_units(units), rewards=-reduced_costs / stake)
     for penalty in _PENALTIES:
         plan, prices = _penalised(scaled, penalty, precision)
         if scaled.overrun(plan).max() <= max(NEGLIGIBLE, precision):

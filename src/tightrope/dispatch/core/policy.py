@@ -1,12 +1,8 @@
 """What the step asks of a policy.
 
-A policy is one file in `policies/`: a NamedTuple of state with a `prices` array (one per account), a
-`SETTINGS` table of checks, a `build(problem, settings, job, level_room)` function, and an
-implementation of each operation below that it needs. It may read the ledger, but never writes to it.
-
-A file may also have `check(problem)`, which refuses a problem of another kind with an `UnfitError`, and
-`from_table(problem, settings)`, which says how a backtest finds each setting that is not stated. What
-policies share is in `parts/`.
+A policy is one file in `dispatch/policies/` or `research/dispatch/`. It has a NamedTuple of state with a `prices`
+array (one per account), an implementation of each operation below that it needs, and a `POLICY`, which
+`runtime/registry.py` describes. It may read the ledger, but never writes to it.
 """
 
 from typing import Any, NamedTuple
@@ -19,7 +15,7 @@ from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 
 
-class Outcome(NamedTuple):
+class Settlement(NamedTuple):
     """A late usage, or the end of the wait for one."""
 
     constraint: int
@@ -63,13 +59,13 @@ def learn_reward(policy: Any, job: Job, context: Floats, action: int, reward: fl
 
 @operation
 def learn_usage(
-    policy: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: Outcome
+    policy: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: Settlement
 ) -> None:
     """A hold has been settled. `action` is negative if it has since been retired."""
 
 
 @operation
-def study(policy: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+def learn_offline(policy: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     """Learn from a past decision, whose context is in `job`, without counting a round.
 
     `outcomes` has the reward, then each constraint's late usage; NaN where one is not known. `weight` is

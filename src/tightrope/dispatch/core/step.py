@@ -1,7 +1,7 @@
 """The one step that the library and the backtest both run: decide, and later learn, cancel or expire."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.job import Job, expected_usage, focus, read_job
@@ -25,6 +25,7 @@ from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.sizes import flag_if_outsized
 from tightrope.numerics.random import uniform
 from tightrope.numerics.symmetric import copy
+from tightrope.runtime.registry import PolicyState
 
 # What `decide` and `propose` return when Python must act first. Nothing has changed then.
 NEEDS_ROOM = -1
@@ -47,7 +48,7 @@ class State(NamedTuple):
     ledger: Ledger
     pending: Pending
     traffic: Traffic
-    policy: Any
+    policy: PolicyState
     job: Job
     options: Options
     cells: Floats
@@ -207,7 +208,7 @@ def _absorb(state: State, slot: int, final: bool) -> int:
             account.overruns += 1
             status = FLAGGED
         expected = pending.expected[slot, c]
-        outcome = policy.Outcome(c, k, usage, expected, held if job.has_hold[c] else math.nan, reported)
+        outcome = policy.Settlement(c, k, usage, expected, held if job.has_hold[c] else math.nan, reported)
         policy.learn_usage(state.policy, job, ledger, context, entry.action, outcome)
         pending.charged[slot, c] = pending.expected[slot, c] = usage
     if final:

@@ -113,7 +113,7 @@ def _learn_reward(state: Auto, job: Job, context: Floats, action: int, reward: f
 
 @policy.learn_usage.register(Auto)
 def _learn_usage(
-    state: Auto, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: Auto, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     target = state.predictions.outcome_of[outcome.constraint]
     seen = learner.summary(state.learner, target)
@@ -129,8 +129,8 @@ def _learn_usage(
         learner.learn(state.learner, job, context, target, action, usage, 1.0)
 
 
-@policy.study.register(Auto)
-def _study(state: Auto, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+@policy.learn_offline.register(Auto)
+def _learn_offline(state: Auto, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     learner.observe_past(state.learner, job)
     focus(job, action)
     for i in range(len(outcomes)):

@@ -200,15 +200,15 @@ def _learn_reward(state: Own, job: Job, context: Floats, action: int, reward: fl
 
 @policy.learn_usage.register(Own)
 def _learn_usage(
-    state: Own, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: Own, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     if outcome.reported:
         running, usage = state.running[0], float(ledger.rules[outcome.account].sign * outcome.usage)
         running.instance.learn_usage(running.choice(job, context, action), int(outcome.account), usage)
 
 
-@policy.study.register(Own)
-def _study(state: Own, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+@policy.learn_offline.register(Own)
+def _learn_offline(state: Own, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     raise InputError(f"{state.name} has no warm start: give it what it should know as a setting")
 
 

@@ -118,7 +118,7 @@ def learns(state_class: type) -> None:
     policy.needs_room.register(state_class)(_needs_room)
     policy.learn_reward.register(state_class)(_learn_reward)
     policy.learn_usage.register(state_class)(_learn_usage)
-    policy.study.register(state_class)(_study)
+    policy.learn_offline.register(state_class)(_learn_offline)
     policy.forget_usage.register(state_class)(_forget_usage)
 
 
@@ -131,13 +131,13 @@ def _learn_reward(state: Any, job: Job, context: Floats, action: int, reward: fl
 
 
 def _learn_usage(
-    state: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     if outcome.reported and action >= 0:
         learn_usage(state.model, job, context, outcome.constraint, action, outcome.usage, 1.0)
 
 
-def _study(state: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+def _learn_offline(state: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     read(state.model, job)
     focus(job, action)
     learn_reward(state.model, job, job.context, action, outcomes[0], weight)

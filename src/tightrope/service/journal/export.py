@@ -13,8 +13,8 @@ from tightrope.persistence.format import decode
 from tightrope.problem import Problem
 from tightrope.problem.derived import items_of
 from tightrope.problem.dispatch import per_action, usage_terms
-from tightrope.rows.categories import as_spelled
 from tightrope.rows.arguments import id_prefix, parse_id
+from tightrope.rows.categories import as_spelled
 from tightrope.rows.fields import RowFormat
 from tightrope.service.journal import entries
 from tightrope.service.stores.store import Store, UnavailableError

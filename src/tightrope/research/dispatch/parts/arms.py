@@ -104,7 +104,7 @@ def learns(state_class: type) -> None:
     policy.record.register(state_class)(_record)
     policy.learn_reward.register(state_class)(_learn_reward)
     policy.learn_usage.register(state_class)(_learn_usage)
-    policy.study.register(state_class)(_study)
+    policy.learn_offline.register(state_class)(_learn_offline)
 
 
 def _record(state: Any, job: Job, ledger: Ledger, traffic: Traffic, action: int) -> None:
@@ -116,13 +116,13 @@ def _learn_reward(state: Any, job: Job, context: Floats, action: int, reward: fl
 
 
 def _learn_usage(
-    state: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: Any, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     if outcome.reported and action >= 0:
         _add(state.arms.usage[outcome.constraint, action], outcome.usage, 1.0)
 
 
-def _study(state: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+def _learn_offline(state: Any, job: Job, action: int, outcomes: Floats, weight: float) -> None:
     state.arms.taken[action] += weight
     _add(state.arms.rewards[action], outcomes[0], weight)
     for c in range(len(job.late)):

@@ -193,14 +193,14 @@ def _learn_reward(state: Paced, job: Job, context: Floats, action: int, reward: 
 
 @policy.learn_usage.register(Paced)
 def _learn_usage(
-    state: Paced, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Outcome
+    state: Paced, job: Job, ledger: Ledger, context: Floats, action: int, outcome: policy.Settlement
 ) -> None:
     policy.learn_usage(state.auto, job, ledger, context, action, outcome)
 
 
-@policy.study.register(Paced)
-def _study(state: Paced, job: Job, action: int, outcomes: Floats, weight: float) -> None:
-    policy.study(state.auto, job, action, outcomes, weight)
+@policy.learn_offline.register(Paced)
+def _learn_offline(state: Paced, job: Job, action: int, outcomes: Floats, weight: float) -> None:
+    policy.learn_offline(state.auto, job, action, outcomes, weight)
 
 
 @policy.refund.register(Paced)
