@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import tightrope as tr
+from benchmarks.allocate_family import World
 from tests.allocate.cases import play_round
 from tightrope.allocate.building import new_policy
 from tightrope.allocate.step.engine import Engine
@@ -122,13 +123,11 @@ def test_an_empty_forecast_is_no_forecast_and_a_concave_one_is_refused():
         told.decide({"expected": -1})
 
 
-@pytest.mark.parametrize(
-    ("world", "most"), [(cloud, 5), (job_scheduling, 12), (routing, 8), (pacing, 9), (fog, 70)]
-)
-def test_each_scenario_ends_settled_and_near_hindsight(world, most):
+def mean_gap(world, rounds):
+    """The cost above hindsight, in %, over runs that each end within half a percent of every limit."""
     gaps = []
     for seed in (50, 51, 52):
-        scenario = world.generate(rounds=1_000, seed=seed)
+        scenario = world.generate(rounds=rounds, seed=seed)
         result = tr.backtest(scenario.problem, scenario.table)
         unit = max(abs(account.allowance) for account in result.constraints.values())
         gaps.append(100 * (result.objective - result.hindsight) / abs(result.hindsight))
@@ -136,7 +135,18 @@ def test_each_scenario_ends_settled_and_near_hindsight(world, most):
             account.shortfall < 0.005 * (abs(account.allowance) or unit)
             for account in result.constraints.values()
         )
-    assert np.mean(gaps) < most
+    return np.mean(gaps)
+
+
+@pytest.mark.parametrize(("world", "most"), [(cloud, 2), (job_scheduling, 12), (routing, 5.5), (pacing, 8)])
+def test_a_scenario_ends_settled_and_near_hindsight(world, most):
+    assert mean_gap(world, 1_000) < most
+
+
+@pytest.mark.parametrize(("rounds", "most"), [(1_000, 66), (2_016, 21)])
+def test_fog_ends_far_from_hindsight_but_well_below_the_gradient_baseline(rounds, most):
+    baseline = np.mean([World(fog.generate(rounds=rounds, seed=seed)).baseline()[0] for seed in (50, 51, 52)])
+    assert mean_gap(fog, rounds) < min(most, 2 / 3 * baseline)
 
 
 def test_the_datacentres_meet_their_targets(shared):

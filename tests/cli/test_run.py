@@ -28,7 +28,10 @@ def jobs(tmp_path):
     return table
 
 
-def test_ctrl_c_stops_a_run_with_no_traceback_and_no_file(tightrope, monkeypatch, tmp_path):
+def test_ctrl_c_stops_a_run_with_no_traceback_and_no_file(tightrope, monkeypatch, tmp_path, request):
+    # A shell starts its background jobs with SIGINT ignored, and then Python sets no handler.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     monkeypatch.setattr("rich.progress.Progress.update", lambda *_, **__: signal.raise_signal(signal.SIGINT))
     status, output, errors = tightrope("run", "p.toml", "--decisions", "out.csv", "--report", "out.html")
     assert (status, output) == (130, "")
