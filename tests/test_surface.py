@@ -178,13 +178,7 @@ def undocumented(name, function):
     return [f"{name}: {each}" for each in (missing if text else ["no docstring"])]
 
 
-NOT_YET = pytest.mark.xfail(strict=True, reason="its methods do not name all their parameters yet")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[NOT_YET] * (name in ("Allocator", "Dispatcher"))) for name in tr.__all__],
-)
+@pytest.mark.parametrize("name", tr.__all__)
 def test_a_docstring_names_each_parameter(name):
     value, faults = getattr(tr, name), []
     assert value.__doc__

@@ -184,12 +184,9 @@ class Run:
             decision.paid.pop(name, None)
             decision.held = None if name == "daily" else decision.held
             decision.earned = 0 if name == "rate" else decision.earned
-        closed_at = self.latest
         self.now += self.random.choice([0, DAY])
         self.play()
         self.call(lambda policy: policy.configure(constraints=self.stated))
-        if name == "daily" and closed_at // DAY < self.latest // DAY and account.balance >= 0:
-            account, self.slips = self.plain(name), [slip for slip in self.slips if slip[0] != name]
         self.twin[name] = account
         self.play()
 

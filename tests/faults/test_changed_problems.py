@@ -24,7 +24,7 @@ def test_a_budget_that_is_removed_and_put_back_is_still_spent(terms, tmp_path):
     assert (router.accounts["spend"].used, router.accounts["spend"].held) == (50, 0)
 
 
-def test_an_actions_own_account_is_kept_too_but_only_until_its_period_ends():
+def test_an_actions_own_account_is_kept_too():
     router = tr.Dispatcher(
         ["a", "b"], constraints={"cap": tr.AtMost(5, per="day", usage=1, each=True, hard=True)}
     )
@@ -34,7 +34,7 @@ def test_an_actions_own_account_is_kept_too_but_only_until_its_period_ends():
         router.advance(time)
         router.configure(actions=["a", "b"])
         assert admitted(router, time) == expected
-    assert router.accounts["cap[b]"].used == 5
+    assert router.accounts["cap[b]"].used == 10
 
 
 def test_edits_that_change_nothing_are_accepted():
@@ -76,3 +76,25 @@ def test_unless_the_problem_reads_such_a_column():
     router.set_limit("spend", "2027")
     router.decide({"2027": 4})
     assert router.accounts["spend"].balance == 3
+
+
+def test_a_removed_budget_keeps_its_time_zone_and_survives_a_wrong_year():
+    limits = {"spend": tr.AtMost(50, per="day", usage=2, timezone="Asia/Tokyo")}
+    router = tr.Dispatcher(["a"], constraints=limits)
+    router.decide(time="2026-03-02T09:00")
+    for time in ("2026-03-02T16:00", "2027-03-02"):
+        router.configure(constraints={})
+        router.decide(time=time)
+        router.configure(constraints=limits)
+        router.rewind("2026-03-02T16:00", reason="a wrong year")
+        assert router.accounts["spend"].balance == 48
+
+
+def test_an_allocator_can_lose_its_last_column():
+    limits = {"spend": tr.AtMost(50, usage="price", per="day")}
+    planner = tr.Allocator({"x": (1, 1)}, constraints=limits, known="before")
+    planner.decide({"price": 3}, time=NOW)
+    planner.configure(constraints={})
+    planner.decide(time=NOW)
+    planner.configure(constraints=limits)
+    assert planner.accounts["spend"].balance == 47

@@ -76,6 +76,19 @@ def test_a_wild_allowance_leaves_no_tolerance(way):
     assert sum(router.decide({"earned": 0.25}).action is not None for _ in range(400)) <= 100
 
 
+@pytest.mark.parametrize("days", [3, 70])
+@pytest.mark.parametrize("time", [None, NOW])
+def test_the_days_that_a_slip_blocked_are_not_spent_afterwards(days, time):
+    router = tr.Dispatcher(
+        ["a"], constraints={"spend": tr.AtMost(50, per="day", late=True, hold=1, hard=True)}
+    )
+    router.learn(router.decide(time=NOW).id, usage={"spend": 2.0**63})
+    for day in range(1, days + 1):
+        router.advance(NOW + day * 86_400)
+    router.correct("spend", -(2.0**63), reason="slip", time=time)
+    assert (router.accounts["spend"].balance, router.accounts["spend"].used) == (50, 0)
+
+
 def test_a_wild_refund_that_carry_cut_short_is_taken_back_only_as_far_as_it_counted():
     router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(1, usage=1, hard=True, carry=5)})
     router.decide()

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from tightrope.allocate.building import new_policy
+from tightrope.allocate.planning.planner import Planner
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
-from tightrope.jit.state import carry_over, history
+from tightrope.jit.state import carry_over
 from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import Problem, values
 from tightrope.problem.allocate import in_arrays, per_variable
@@ -23,8 +24,10 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     _check_history_still_fits(old, problem)
     model = Model(problem)
     new, axes = Engine(model, new_policy(model)), _axes(model)
-    if _layout(engine) != _layout(new):
-        refuse_change("this setting of the policy")
+    if type(engine.state.policy) is not type(new.state.policy):
+        refuse_change("whether the cost and usage are Python functions")
+    if old.policy.settings.get("season") != problem.policy.settings.get("season"):
+        refuse_change("policy.season")
     redrawn = old.variables != problem.variables or tuple(items_of(old)) != tuple(items_of(problem))
     if engine.open_decision is not None and (redrawn or new.on_calendar > engine.on_calendar):
         raise InputError("learn from the open decision before changing variables or adding a calendar limit")
@@ -32,6 +35,11 @@ def changed(engine: Engine, problem: Problem) -> Engine:
         engine.state, new.state, {axis: (names, axes[axis]) for axis, names in _axes(engine.model).items()}
     )
     new.state.redrawn[0] |= redrawn
+    if (
+        isinstance(planner := new.state.policy, Planner)
+        and planner.season.cycle[0].length > planner.season.longest
+    ):
+        planner.season.cycle[0].length = 0  # With other columns, only shorter cycles are looked for.
     if engine.open_decision is not None:
         new.open(engine.open_decision)
 
@@ -53,11 +61,6 @@ def _axes(model: Model) -> dict[str, Sequence[str]]:
         "account": [account.name for account in accounts_of(model.problem)],
         "cell": [f"{field.column} {cell}" for field in model.row.fields for cell in range(field.width)],
     }
-
-
-def _layout(engine: Engine) -> list[tuple[str, tuple[int, ...]]]:
-    """The policy's history, with its lengths along the axes that cannot follow a name."""
-    return [(name, array.shape[len(axes) :]) for name, array, axes in history(engine.state.policy)]
 
 
 def _check_history_still_fits(old: Problem, new: Problem) -> None:

@@ -19,7 +19,7 @@ from tightrope.persistence.parts import require, stored
 from tightrope.problem.constraints import AccountTerms, Constraint, Exactly
 
 CLOSINGS_KEPT = 64
-"""How many closed periods a rewind can reopen. Late feedback and corrections reach all but the oldest."""
+"""How many closed periods can still be reopened by late feedback, a correction or a rewind."""
 
 # Each amount is within a few roundings of the decimal that was meant, so a balance is within this
 # share of all the money that has moved.

@@ -7,7 +7,7 @@ import msgspec
 
 from tightrope.errors import InputError, hint, looks_like_a_number, shown
 from tightrope.ledger import entries, periods
-from tightrope.ledger.accounts import Ledger, shortfall
+from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger, shortfall
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.rewinding import rewind
 from tightrope.ledger.sizes import OUTSIZED
@@ -32,10 +32,28 @@ def checked_correction(
 
 def enter(ledger: Ledger, terms: Sequence[AccountTerms], correction: Correction) -> Correction:
     """Make a correction, no later than the ledger's time. Returns it as it was made."""
-    moment = min(math.inf if correction.time is None else correction.time, float(ledger.clock[0].time))
-    entries.correct(
-        ledger, [stated.name for stated in terms].index(correction.account), correction.amount, moment
-    )
+    k = [stated.name for stated in terms].index(correction.account)
+    return enter_in(ledger, k, correction)
+
+
+def _time_of_slip(ledger: Ledger, k: int, amount: float) -> float:
+    """The start of the closed period whose outsized balance this amount takes back; infinity if there is none.
+
+    In the open period it would free the allowances of all the periods that the slip had blocked.
+    """
+    account, sign = ledger.accounts[k], ledger.rules[k].sign
+    if abs(amount) > OUTSIZED * abs(account.granted):
+        for position in range(account.forgotten, account.closings):
+            closing = ledger.closings[k, position % CLOSINGS_KEPT]
+            if abs(closing.balance_sum[0] - sign * amount) < abs(amount) / 2.0:
+                return float(closing.start)
+    return math.inf
+
+
+def enter_in(ledger: Ledger, k: int, correction: Correction) -> Correction:
+    moment = _time_of_slip(ledger, k, correction.amount) if correction.time is None else correction.time
+    moment = min(moment, float(ledger.clock[0].time))
+    entries.correct(ledger, k, correction.amount, moment)
     return msgspec.structs.replace(correction, time=moment if math.isfinite(moment) else None)
 
 

@@ -49,7 +49,9 @@ def exchanged(
         each if _still_matters(dormant.ledger, k, time) else None for k, each in enumerate(dormant.identities)
     ]
     result = new_dormant([each for each in (*asleep, *was) if each is not None and each not in live])
-    _move(dormant.ledger, asleep, ledger, now)
+    # A ceiling wakes even after its period, in case the time that ended that was wrong.
+    waking = [each if each.key == "at_most" else asleep[k] for k, each in enumerate(dormant.identities)]
+    _move(dormant.ledger, waking, ledger, now)
     _move(dormant.ledger, asleep, result.ledger, result.identities)
     _move(before, was, result.ledger, result.identities)
     for clock in (ledger.clock[0], result.ledger.clock[0]):

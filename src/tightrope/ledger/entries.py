@@ -136,8 +136,11 @@ def _through_closings(ledger: Ledger, k: int, time: float) -> float:
     Returns the lowest balance to which a closed period fell.
     """
     account, carry, change = ledger.accounts[k], ledger.rules[k].carry, ledger.change
-    if account.forgotten > 0 and time < ledger.closings[k, account.forgotten % CLOSINGS_KEPT].end:
-        # The period may be older than any that is kept: drop a refund, but never a charge.
+    oldest = ledger.closings[k, account.forgotten % CLOSINGS_KEPT]
+    # An outsized debt that is still in the oldest period kept has been carried through all before it.
+    is_slip = change[0] > OUTSIZED * abs(account.granted) and oldest.balance_sum[0] < -change[0] / 2.0
+    if account.forgotten > 0 and time < oldest.start and not is_slip:
+        # The period is older than any that is kept: drop a refund, but never a charge.
         if change[0] > 0.0 and carry < math.inf:
             reset(change, 0.0)
         return 0.0

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from typing import Any, Self
+from zoneinfo import ZoneInfo
 
 from numpy.typing import NDArray
 
@@ -10,7 +11,7 @@ from tightrope.jit.state import history
 from tightrope.ledger import periods
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.changes import open_under_new_terms
-from tightrope.ledger.dormant import exchanged, new_dormant
+from tightrope.ledger.dormant import Dormant, exchanged, new_dormant
 from tightrope.persistence.parts import Saved
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
@@ -80,11 +81,22 @@ class Engine(ABC):
     def after_undoing(self) -> None:  # noqa: B027
         """Mend what follows from the arrays that have just been put back."""
 
+    def keep_dormant(self, dormant: Dormant) -> None:
+        """A time without an offset must mean what it did while their constraints were there."""
+        self.dormant = dormant
+        zones = {
+            each.timezone
+            for each, rule in zip(dormant.identities, dormant.ledger.rules, strict=True)
+            if rule.on_calendar
+        }
+        if len(zones) == 1 and not any(each.on_calendar for each in self.problem.constraints.values()):
+            self.zone = ZoneInfo(zones.pop())
+
     def take_over(self, old: Self) -> None:
         """Finish an engine for a changed problem, whose state has the history of `old`."""
         self.on_wall_clock, self.corrections = old.on_wall_clock, old.corrections
         was, now = accounts_of(old.problem), accounts_of(self.problem)
-        self.dormant = exchanged(old.dormant, old.ledger, was, self.ledger, now)
+        self.keep_dormant(exchanged(old.dormant, old.ledger, was, self.ledger, now))
         open_under_new_terms(old.ledger, old.problem, self.ledger, self.problem)
         if [account.name for account in was] == [account.name for account in now]:
             self.restore_points = old.restore_points

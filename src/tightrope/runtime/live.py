@@ -15,7 +15,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
 from time import time as wall_clock
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from tightrope.errors import InputError
 from tightrope.jit.state import Ints
@@ -240,6 +240,12 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             content = self._encoded()
             with written_whole(path) as file:
                 file.write(content)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a live policy cannot be pickled or copied, since each copy would have all of its limits. Use save() "
+            "and tr.load for a copy; to share limits between processes, use `tightrope serve` and tr.Client"
+        )
 
     def _encoded(self) -> bytes:
         with self._lock:

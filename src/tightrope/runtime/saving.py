@@ -52,7 +52,7 @@ def restore(engine: Engine, state: Any, saved: Snapshot) -> None:
     parts.restore(state, saved.section())
     engine.on_wall_clock, engine.corrections = details.on_wall_clock, details.corrections
     if details.dormant:
-        engine.dormant = new_dormant(details.dormant)
+        engine.keep_dormant(new_dormant(details.dormant))
         parts.restore(engine.dormant.ledger, saved.section(_DORMANT))
     for position, suspects in enumerate(details.restore_points):
         prices = slips.copied(saved.section(_POINT.format(position)))
