@@ -1,10 +1,12 @@
 """The plain values that calls return. A client needs them too, so nothing here imports Numba."""
 
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from msgspec import Struct, to_builtins
+from msgspec import Struct, structs, to_builtins
 
 
 class Option(Struct, frozen=True, gc=False):
@@ -26,6 +28,10 @@ class Option(Struct, frozen=True, gc=False):
         The account whose hard limit ruled it out, "available" if it was not offered, or None.
     on_trial
         Whether it was put first whatever its score, because it has been tried too little.
+    usage
+        By account, what it would use; predicted, where usage is late.
+    prices
+        By account, the reward or cost at which the policy valued one unit of that.
     """
 
     probability: float
@@ -34,6 +40,44 @@ class Option(Struct, frozen=True, gc=False):
     priced_usage: float
     barred_by: str | None
     on_trial: bool
+    usage: dict[str, float] = {}
+    prices: dict[str, float] = {}
+
+    def __hash__(self) -> int:
+        return hash((self.probability, self.estimate, self.bonus, self.priced_usage, self.barred_by))
+
+
+class Ranking(Struct, frozen=True, eq=False, gc=False):
+    """A sequence of actions that is sorted only when it is read, since most decisions need no fall-back."""
+
+    merits: bytes
+    """A float for each action; NaN for those left out."""
+    actions: tuple[str | None, ...]
+
+    def __iter__(self) -> Iterator[str]:
+        merits = np.frombuffer(self.merits)
+        order = np.argsort(-merits, kind="stable")[: np.count_nonzero(merits == merits)]
+        return iter([str(self.actions[action]) for action in order.tolist()])
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(~np.isnan(np.frombuffer(self.merits))))
+
+    def __getitem__(self, position: Any) -> Any:
+        return list(self)[position]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Ranking | list | tuple) and list(self) == list(other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+    def __repr__(self) -> str:
+        return repr(list(self))
+
+    index, count = Sequence.index, Sequence.count
+
+
+Sequence.register(Ranking)
 
 
 class Decision(Struct, frozen=True):
@@ -46,11 +90,17 @@ class Decision(Struct, frozen=True):
     action
         None if the job was declined.
     probability
-        The chance that this choice had, after hard limits, ties and exploration.
+        The chance that this choice had, after hard limits, ties and exploration. From `record`, it is what
+        was given, or NaN.
     declined_by
         If no action fitted, the account whose hard limit was in the way.
     explanation
         Each action's `Option`, if it was asked for.
+    ranking
+        The other actions that fit, best first, for falling back.
+    suggested, suggested_usage
+        Only from `record`: the action that the policy would have chosen (None to decline), and by constraint
+        what that would have used.
     """
 
     id: str
@@ -58,11 +108,14 @@ class Decision(Struct, frozen=True):
     probability: float
     declined_by: str | None = None
     explanation: dict[str, Option] | None = None
+    ranking: Sequence[str] = ()
+    suggested: str | None = None
+    suggested_usage: dict[str, float] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The decision as plain data, for a log."""
-        fields: dict[str, Any] = to_builtins(self)
-        return fields
+        fields: dict[str, Any] = to_builtins(structs.replace(self, ranking=list(self.ranking)))
+        return fields | {"probability": None if math.isnan(self.probability) else self.probability}
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,6 +196,31 @@ class AccountStatement:
     breaches: int
     overruns: int
     unreported: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class KeySummary:
+    """All the keys of one constraint with `by`.
+
+    Attributes
+    ----------
+    keys
+        How many have an account.
+    allowance, used, held, breaches
+        The sums of those figures of their accounts.
+    short
+        How many are now beyond their limit.
+    refused
+        How many of their jobs were declined because no action fitted.
+    """
+
+    keys: int
+    allowance: float
+    used: float
+    held: float
+    short: int
+    breaches: int
+    refused: int
 
 
 class Correction(Struct, frozen=True):

@@ -3,9 +3,8 @@
 import numpy as np
 
 from tightrope.jit.state import Floats, Ints
-from tightrope.ledger.calendar import Period, period_at
+from tightrope.ledger.calendar import Period, period_of
 from tightrope.problem import Constraint, Problem
-from tightrope.problem.constraints import zone_of
 
 _ROW_STREAM = 1
 """Keeps the order of the rows independent of any other draws from the same seed."""
@@ -32,11 +31,9 @@ def part_periods(problem: Problem, times: Floats | None) -> list[str]:
     """Notes on calendar limits that get whole allowances for periods of which the table covers little."""
     notes = []
     for name, rule in problem.constraints.items():
-        if rule.on_calendar and times is not None and len(times) > 1:
+        if rule.on_calendar and not rule.rolling and times is not None and len(times) > 1:
             first, last = float(times[0]), float(times.max())
-            span = (
-                period_at(last, rule.per, zone_of(rule)).end - period_at(first, rule.per, zone_of(rule)).start
-            )
+            span = period_of(last, rule).end - period_of(first, rule).start
             covered = (last - first) * len(times) / (len(times) - 1) / span
             if covered < _WELL_COVERED:
                 notes.append(
@@ -52,6 +49,6 @@ def calendar_periods(times: Floats, rule: Constraint) -> tuple[list[int], list[P
     starts, periods = [], []
     while row < len(clock):
         starts.append(row)
-        periods.append(period_at(clock[row], rule.per, zone_of(rule)))
+        periods.append(period_of(clock[row], rule))
         row = max(row + 1, int(np.searchsorted(clock, periods[-1].end)))
     return starts, periods

@@ -6,8 +6,9 @@ from typing import Any
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.table_stats import Finder
 from tightrope.dispatch.policies import custom
-from tightrope.errors import InputError
+from tightrope.errors import InputError, UnfitError
 from tightrope.problem import Problem, checks
+from tightrope.problem.dispatch import priced_by_curve
 from tightrope.problem.settings import Checks
 from tightrope.runtime.registry import PolicyState, Registry
 
@@ -19,6 +20,10 @@ def checked_settings(problem: Problem) -> dict[str, Any]:
     """Refuses a problem that the policy does not fit."""
     spec = POLICIES.chosen(problem.policy)
     settings = problem.policy.checked(spec.setting_checks(problem) | _SHARED_SETTINGS)
+    for name in () if spec.takes_keys else priced_by_curve(problem):
+        raise UnfitError(
+            f"policy {problem.policy.name!r} takes neither by nor rolling, as constraints.{name} has"
+        )
     spec.check_fit(problem)
     return settings
 

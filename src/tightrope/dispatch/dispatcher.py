@@ -1,37 +1,43 @@
 """The Dispatcher: one action per job, inside running limits."""
 
 import logging
+import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from time import time as wall_clock
 from typing import Any, Self, TypeAlias
 
 import numpy as np
+from msgspec.structs import replace
 
 from tightrope.dispatch import changes, feedback
+from tightrope.dispatch.accounts import LiveAccounts
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.calls import BAD_ROW, OUTSIZED, UNDECIDED
-from tightrope.dispatch.core.pending import expiring, find_slot
+from tightrope.dispatch.core.calls import BAD_ROW, ENFORCED, OUTSIZED, UNDECIDED
 from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.explanation import declining_limit, explanation
+from tightrope.dispatch.explanation import declining_limit, explanation, usage_by_constraint
+from tightrope.dispatch.key_accounts import MOST_LISTED
 from tightrope.dispatch.saving import snapshot
 from tightrope.errors import InputError
-from tightrope.jit.state import Floats, Ints
+from tightrope.jit.state import Floats
 from tightrope.ledger.calendar import Time, seconds
+from tightrope.ledger.changes import checked_correction, enter
 from tightrope.ledger.sizes import WILD
 from tightrope.persistence.format import Snapshot
 from tightrope.problem import Constraint, Problem, checks
 from tightrope.problem.checks import LARGEST_NUMBER
+from tightrope.problem.derived import accounts_of
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
 from tightrope.rows import arguments
 from tightrope.rows.arguments import Feedback, Row, Usage, parse_id
 from tightrope.runtime.control import opened
+from tightrope.runtime.engine import Stake
 from tightrope.runtime.live import LivePolicy
-from tightrope.types import Decision
+from tightrope.types import AccountStatement, Decision, Ranking
 
 _log = logging.getLogger("tightrope")
 _LEAST = -LARGEST_NUMBER
@@ -144,7 +150,8 @@ class Dispatcher(LivePolicy[Engine]):
         self._calls, self._engine = calls, engine
 
     def _compile_all(self) -> None:
-        _ = self._calls.cancel, self._calls.expire
+        _ = self._calls.cancel, self._calls.expire, self._calls.take_awaiting
+        _ = self._engine.row.directories and self._calls.read_keys
 
     def _changed(self, problem: Problem) -> Engine:
         return changes.changed(self._engine, problem)
@@ -152,14 +159,23 @@ class Dispatcher(LivePolicy[Engine]):
     def _snapshot(self, engine: Engine) -> Snapshot:
         return snapshot(engine)
 
-    def _expiring(self, now: float | None, arriving: int = 0) -> Sequence[int] | Ints:
-        if now is None:
-            return ()
-        return expiring(self._engine.state.pending, max(now, self._engine.latest_time()), arriving)
+    @property
+    def accounts(self) -> Mapping[str, AccountStatement]:
+        """Every account, by name, as it stands. Reading changes nothing.
+
+        A key's account is `constraint[key]`. With over 1,000 keys, each is read only when it is asked for.
+        """
+        read = partial(self._read, clock=self._passing_time)
+        if (
+            self._engine.row.directories
+            and self._read(lambda engine: engine.key_accounts().count()) > MOST_LISTED
+        ):
+            return LiveAccounts(read)
+        return super().accounts
 
     @property
     def pending(self) -> int:
-        """How many decisions are waiting for feedback."""
+        """How many decisions are waiting for feedback, not counting those that are settled."""
         return self._read(lambda engine: engine.waiting, self._passing_time)
 
     def decide(self, row: Row | None = None, *, time: Time | None = None, explain: bool = False) -> Decision:
@@ -187,7 +203,7 @@ class Dispatcher(LivePolicy[Engine]):
             engine = self._engine
             now = wall_clock() if time is None else seconds(time, engine.zone)
             if type(row) is not _ARRAY or row.dtype is not self._array_type or row.ndim != 1:
-                if engine.unsized:
+                if engine.unsized or (engine.row.directories and engine.row.is_crowded()):
                     return self._decide_batch([row], [now], time is None, explain, "")[0]
                 row = engine.read(row, engine.state.cells)
             return self._decide(row, now, time is None, explain)
@@ -205,10 +221,19 @@ class Dispatcher(LivePolicy[Engine]):
         id = f"{self._id_prefix}{ticket}"
         self._latest = id, ticket, issuer
         action = self._choices[option]
+        ranking: Any = Ranking(self._calls.merits(), self._choices)
         if action is not None and not explain:
-            return Decision(id, action, probability)
+            return Decision(id, action, probability, None, None, ranking)
         reasons = explanation(self._engine) if explain else None
-        return Decision(id, action, probability, declining_limit(self._engine), reasons)
+        barred = recorded[1] - ENFORCED if recorded and recorded[1] >= ENFORCED else None
+        return Decision(
+            id,
+            action,
+            probability,
+            None if action else declining_limit(self._engine, barred),
+            reasons,
+            ranking,
+        )
 
     def _decide_with_help(
         self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None
@@ -235,7 +260,9 @@ class Dispatcher(LivePolicy[Engine]):
                 self._adopt(engine)
             elif not is_safe:
                 again = partial(self._decide_with_help, cells, now, on_wall_clock, explain, recorded)
-                return self._atomically(again, self._expiring(now, 1))
+                if len(cells) != self._engine.row.width:
+                    self._engine.read(cells, self._engine.state.cells)  # Raises, with the cause.
+                return self._atomically(again, self._engine.at_stake(now, cells[None]))
             elif status == OUTSIZED:
                 self._note_outsized()
                 watch = False
@@ -279,16 +306,25 @@ class Dispatcher(LivePolicy[Engine]):
         on_wall_clock: bool,
         explain: bool,
         label: str = _IN_BATCH,
+        recorded: _Recorded | None = None,
     ) -> list[Decision]:
         engine, table, moments = self._read_batch(batch, times, label)
 
         def in_order() -> list[Decision]:
             self._adopt(engine)
-            return [self._decide(*job, on_wall_clock, explain) for job in zip(table, moments, strict=True)]
+            return [
+                self._decide(*job, on_wall_clock, explain, recorded)
+                for job in zip(table, moments, strict=True)
+            ]
 
         if len(batch) <= 1 and engine is self._engine:
             return in_order()
-        return self._atomically(in_order, self._expiring(max(moments), len(batch)))
+        if engine.state.ledger is self._engine.state.ledger:
+            self._adopt(
+                engine
+            )  # It only lacks idle keys, and shares the rest, which the checkpoint must cover.
+        rows = table if engine is self._engine else np.zeros((len(batch), self._engine.row.width))
+        return self._atomically(in_order, self._engine.at_stake(max(moments, default=None), rows))
 
     def _read_batch(
         self, batch: Sequence[Any], times: Sequence[Any], label: str = _IN_BATCH
@@ -303,6 +339,83 @@ class Dispatcher(LivePolicy[Engine]):
             except InputError as error:
                 raise InputError(f"{label.format(position)}{error}") from None
         return engine, table, moments
+
+    def record(
+        self,
+        row: Row | None,
+        action: str,
+        probability: float | None = None,
+        *,
+        time: Time | None = None,
+        enforce: bool = False,
+        explain: bool = False,
+    ) -> Decision:
+        """Book an action that someone else chose, as in shadow mode or a fall-back. It takes feedback like any.
+
+        The decision's `suggested` is what the policy would have chosen, and `suggested_usage` what that would use.
+
+        Parameters
+        ----------
+        row, time, explain
+            As in `decide`.
+        action
+            The action that was taken.
+        probability
+            The chance that it had, if that is known.
+        enforce
+            Decline the job if the action would break a hard limit. Otherwise it is booked, as a breach.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> limit = tr.AtMost(1, usage={"small": 0.5, "large": 2}, hard=True)
+        >>> router = tr.Dispatcher(["small", "large"], constraints={"spend": limit})
+        >>> decision = router.record({}, "large")
+        >>> decision.suggested, decision.suggested_usage, router.accounts["spend"].breaches
+        ('small', {'spend': 0.5}, 1)
+        """
+        chance = math.nan if probability is None else checks.number("probability", probability, most=1)
+        if chance <= 0:
+            raise InputError(f"probability must be above 0, not {probability}")
+        with self._lock:
+            self._get_ready()
+            option = self._choices.index(checks.choice("action", action, self._engine.problem.actions))
+            recorded = self._issuer, option + ENFORCED * checks.flag("enforce", enforce), ADMITTED
+            now = wall_clock() if time is None else time
+            (decision,) = self._decide_batch([row], [now], time is None, explain, "", recorded)
+            suggested = int(self._engine.state.options.suggested[0])
+            return replace(
+                decision,
+                probability=chance,
+                suggested=self._choices[suggested],
+                suggested_usage=usage_by_constraint(self._engine, suggested),
+            )
+
+    def settle(self, id: str, usage: Usage | None = None) -> None:
+        """Give a decision its bill, which ends its holds, and leave it open for a reward that may come much later.
+
+        It then no longer counts towards `max_pending`, and waits for `learn` until `reward_timeout`.
+
+        Parameters
+        ----------
+        id
+            The decision's id.
+        usage
+            Late usage, by constraint. A hold that gets none is charged in full.
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)})
+        >>> decision = router.decide()
+        >>> router.settle(decision.id, {"spend": 0.5})
+        >>> router.accounts["spend"].held, router.pending
+        (0.0, 0)
+        >>> router.learn(decision.id, reward=1)
+        """
+        with self._lock:
+            self._get_ready()
+            self._learn(id, None, None, usage, step.AWAIT)
 
     def learn(
         self,
@@ -341,7 +454,7 @@ class Dispatcher(LivePolicy[Engine]):
                 self._get_ready()
             self._learn(id, reward, cost, usage, final)
 
-    def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, final: bool) -> None:
+    def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, then: int) -> None:
         if not (
             type(reward) is float and cost is None and self._maximising and _LEAST <= reward <= LARGEST_NUMBER
         ):
@@ -354,28 +467,32 @@ class Dispatcher(LivePolicy[Engine]):
             calls.state.reported[:] = feedback.reported_usage(self._engine.problem, usage)
         if calls.interruptible:
             status = self._atomically(
-                partial(calls.learn, ticket, issuer, reward, final, has_usage, True), self._slots([id])
+                partial(calls.learn, ticket, issuer, reward, then, has_usage, True),
+                self._engine.at_stake(None, tickets=[(ticket, issuer)]),
             )
         else:
-            status = calls.learn(ticket, issuer, reward, final, has_usage, True)
+            status = calls.learn(ticket, issuer, reward, then, has_usage, True)
         if not status:
+            return
+        if status == step.NO_ROOM_TO_AWAIT or (status == OUTSIZED and step.awaiting_needs_room(calls.state)):
+            engine = copy(self._engine)
+            engine.resize()
+            self._adopt(engine)
+            self._learn(id, None if cost is not None or math.isnan(reward) else reward, cost, usage, then)
             return
         if status == OUTSIZED:
 
             def settle() -> int:
                 self._note_outsized()
                 # A backtest restores no prices, so bills do only where no honest traffic would.
-                take = partial(calls.learn, ticket, issuer, reward, final, True, False)
+                take = partial(calls.learn, ticket, issuer, reward, then, True, False)
                 return int(self._minding_slips(take, WILD))
 
-            status = self._atomically(settle, self._slots([id]))
+            status = self._atomically(settle, self._engine.at_stake(None, tickets=[(ticket, issuer)]))
         if status == step.FLAGGED:
             _log.warning("decision %s used more than its hold, and was charged in full: %r", id, usage)
         elif status != step.DONE and not feedback.is_moot(id, usage):
             raise feedback.refusal(self._engine, status, id, usage)
-
-    def _slots(self, ids: Iterable[str]) -> list[int]:
-        return [find_slot(self._engine.state.pending, *parse_id(id)) for id in ids]
 
     def learn_many(
         self,
@@ -417,7 +534,10 @@ class Dispatcher(LivePolicy[Engine]):
 
         with self._lock:
             self._get_ready()
-            self._atomically(in_order, feedback.check_batch(self._engine, batch, final))
+            feedback.check_batch(self._engine, batch, final)
+            self._atomically(
+                in_order, self._engine.at_stake(None, tickets=[parse_id(each.id) for each in batch])
+            )
 
     def cancel(self, id: str) -> None:
         """Undo a pending decision that was not carried out: its usage is given back, and nothing is learned.
@@ -439,7 +559,9 @@ class Dispatcher(LivePolicy[Engine]):
             self._get_ready()
             undo = partial(self._calls.cancel, *parse_id(id))
             if self._engine.restore_points or self._calls.interruptible:
-                status = self._atomically(partial(self._minding_slips, undo), self._slots([id]))
+                status = self._atomically(
+                    partial(self._minding_slips, undo), self._engine.at_stake(None, tickets=[parse_id(id)])
+                )
             else:
                 status = undo()
             if status != step.DONE and not feedback.is_moot(id, None):
@@ -465,6 +587,72 @@ class Dispatcher(LivePolicy[Engine]):
         0
         """
         self._catch_up(wall_clock() if time is None else seconds(time, self._engine.zone))
+
+    def delete_key(self, account: str) -> None:
+        """Delete a key with its data: its accounts in every constraint on its column, its overrides and corrections.
+
+        Its pending decisions still take feedback, but their bills are dropped. What the shared model has learned
+        stays. If the key comes again, it opens afresh.
+
+        Parameters
+        ----------
+        account
+            One of the key's accounts, such as "team[search]".
+
+        Examples
+        --------
+        >>> import tightrope as tr
+        >>> router = tr.Dispatcher(["a"], constraints={"team": tr.AtMost(5, usage=1, by="team")})
+        >>> _ = router.decide({"team": "search"})
+        >>> router.delete_key("team[search]")
+        >>> list(router.accounts)
+        []
+        """
+        with self._lock:
+            self._get_ready()
+            self._adopt(changes.without_key(self._engine, account))
+
+    def _open_key(self, name: str) -> tuple[int, int, Callable[[float | None], Stake]] | None:
+        """The seat and number of a key's account, with room made for it, and its stake; None for another account."""
+        if not self._engine.row.directories or (found := self._engine.key_accounts().parse(name)) is None:
+            return None
+        number, engine = (
+            self._engine.key_accounts().directory(found[0]).number_of(found[1]),
+            copy(self._engine),
+        )
+        engine.resize()
+        self._adopt(engine)
+        return (
+            found[0],
+            number,
+            partial(engine.at_stake, lines=[engine.state.keys.seats[found[0]].first + number]),
+        )
+
+    def _correct(self, account: str, amount: float, reason: str, time: Time | None) -> None:
+        if (key := self._open_key(account)) is None:
+            super()._correct(account, amount, reason, time)
+            return
+        correction = checked_correction(
+            accounts_of(self._engine.problem), account, amount, reason, time, is_key=True
+        )
+
+        def enter_for_key() -> None:
+            with self._engine.key_accounts().seated(key[0], key[1]) as k:
+                self._engine.corrections.append(enter(self._engine.ledger, k, correction))
+
+        self._by_hand(enter_for_key, key[2])
+
+    def _set_limit(self, name: str, allowance: Any) -> None:
+        if (key := self._open_key(name)) is None:
+            super()._set_limit(name, allowance)
+            return
+        hard = self._engine.problem.constraints[name.partition("[")[0]].hard
+        own = (
+            None
+            if allowance is None
+            else checks.number("allowance", allowance, least=0 if hard else -math.inf)
+        )
+        self._by_hand(lambda: self._engine.key_accounts().override(key[0], key[1], own), key[2])
 
     def __repr__(self) -> str:
         problem = self.problem

@@ -2,36 +2,57 @@
 
 import math
 
-from tightrope.dispatch.core.job import reward_sign
+from tightrope.dispatch.core.job import expected_usage, reward_sign
 from tightrope.dispatch.core.options import ALLOWED
 from tightrope.dispatch.engine import Engine
 from tightrope.problem.derived import accounts_of
 from tightrope.types import Option
 
 
-def declining_limit(engine: Engine) -> str | None:
-    """The account that barred the best action, if the last job had no action that fitted."""
+def _account_name(engine: Engine, k: int) -> str:
+    """A constraint with `by` is named with the key of the last job."""
+    account, state = accounts_of(engine.problem)[k], engine.state
+    if (by := account.constraint.by) is None:
+        return account.name
+    cell = state.job.key_cells[engine.keyed_constraints().index(account.name)]
+    return f"{account.name}[{engine.row.directories[by].names[int(state.cells[cell])]}]"
+
+
+def declining_limit(engine: Engine, recorded: int | None = None) -> str | None:
+    """The account that barred the `recorded` action; or the best one, if the last job had none that fitted."""
     options = engine.state.options
     barred, score = options.barred[:-1], (options.estimate - options.priced_usage)[:-1]
+    if recorded is not None:
+        return _account_name(engine, int(barred[recorded]))
     by_limit = barred >= 0
     if (barred == ALLOWED).any() or not by_limit.any():
         return None
-    return accounts_of(engine.problem)[int(barred[by_limit][score[by_limit].argmax()])].name
+    return _account_name(engine, int(barred[by_limit][score[by_limit].argmax()]))
+
+
+def usage_by_constraint(engine: Engine, option: int) -> dict[str, float]:
+    """What an option of the last job would use."""
+    job, declines = engine.state.job, option == len(engine.problem.actions)
+    names = enumerate(engine.problem.constraints)
+    return {name: 0.0 if declines else float(expected_usage(job, c, option)) for c, name in names}
 
 
 def explanation(engine: Engine) -> dict[str, Option]:
     """The options of the last job."""
-    options, accounts, sign = engine.state.options, accounts_of(engine.problem), reward_sign(engine.problem)
-    return {
-        name: Option(
+    state, sign, reasons = engine.state, reward_sign(engine.problem), {}
+    options, names = state.options, [_account_name(engine, k) for k in range(len(state.ledger.accounts))]
+    for action, (name, barred) in enumerate(
+        zip(engine.problem.actions, options.barred.tolist(), strict=False)
+    ):
+        charged = state.job.account_of[:, action].tolist()
+        reasons[name] = Option(
             probability=float(options.probability[action]),
             estimate=sign * float(options.estimate[action]),
             bonus=float(options.bonus[action]),
             priced_usage=float(options.priced_usage[action]),
-            barred_by=accounts[barred].name if barred >= 0 else None if barred == ALLOWED else "available",
+            barred_by=names[barred] if barred >= 0 else None if barred == ALLOWED else "available",
             on_trial=bool(barred == ALLOWED and options.score[action] == math.inf),
+            usage={names[k]: float(expected_usage(state.job, c, action)) for c, k in enumerate(charged)},
+            prices={names[k]: float(state.policy.prices[k]) for k in charged},
         )
-        for action, (name, barred) in enumerate(
-            zip(engine.problem.actions, options.barred.tolist(), strict=False)
-        )
-    }
+    return reasons

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.pending import TAG_BITS, find_slot
+from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
@@ -57,6 +57,10 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
         return NotPendingError(
             f"decision {id} declined its job, so it has no usage; to enter some, use correct()"
         )
+    if status == step.NOT_PENDING and find_slot(engine.state.awaiting, ticket, issuer) != NO_SLOT:
+        return NotPendingError(
+            f"decision {id} is settled, and awaits only its reward; to mend its usage, use correct()"
+        )
     if status == step.NOT_PENDING:
         return NotPendingError(
             f"decision {id} is not pending: it has had its final feedback, was cancelled, expired, "
@@ -70,8 +74,8 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
     for c, name, is_given in given:
         if is_given and not holding[c]:
             return InputError(
-                f"usage.{name} of decision {id} is already settled, or the decision is older than the "
-                "constraint; to enter it, use correct()"
+                f"usage.{name} of decision {id} is already settled, or the constraint has been added "
+                "or put back since; to enter it, use correct()"
             )
     name = next(
         name for c, name, is_given in given if holding[c] and not is_given and not state.job.has_hold[c]
@@ -82,9 +86,9 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
     )
 
 
-def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> list[int]:
-    """Make certain that the step will take all of it. Returns the decisions' slots."""
-    seen, slots, state = set(), [], engine.state
+def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
+    """Make certain that the step will take all of it."""
+    seen, state = set(), engine.state
     for position, (id, reward, cost, usage) in enumerate(batch):
         try:
             signed_reward(engine.problem, reward, cost)
@@ -92,11 +96,9 @@ def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> list[
                 raise InputError(f"decision {id} is in the batch twice")
             seen.add(parse_id(id))
             state.reported[:] = reported_usage(engine.problem, usage or {})
-            slots.append(find_slot(state.pending, *parse_id(id)))
-            status = step.check_feedback(state, slots[-1], final)
+            status = step.check_feedback(state, *parse_id(id), step.END if final else step.KEEP)
             state.reported[:] = math.nan
             if status != step.DONE and not is_moot(id, usage):
                 raise refusal(engine, status, id, usage)
         except InputError as error:
             raise type(error)(f"entry {position} of the batch: {error}") from None
-    return slots

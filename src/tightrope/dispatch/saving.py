@@ -1,20 +1,30 @@
 """A dispatch engine as a snapshot, and back."""
 
+from collections.abc import Iterator
+
 import msgspec
 import numpy as np
 
 from tightrope.dispatch.core import pending
 from tightrope.dispatch.engine import Capacity, Engine
 from tightrope.dispatch.features.levels import MOST_LEVELS, column_of, key_of
+from tightrope.dispatch.key_tables import KeyTable, lines_of
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, column
+from tightrope.ledger.accounts import BUCKETS
+from tightrope.ledger.dormant import Identity
+from tightrope.ledger.keys import KEY_CLOSINGS, sized_store
+from tightrope.persistence import parts
 from tightrope.persistence.format import Snapshot
-from tightrope.persistence.parts import require
+from tightrope.persistence.parts import history_of, require
 from tightrope.problem import Problem
-from tightrope.problem.dispatch import context_columns
+from tightrope.problem.dispatch import context_columns, key_columns
 from tightrope.problem.policy_index import storable_policies
 from tightrope.rows.fields import LONGEST_VECTOR
+from tightrope.rows.keys import Directory
 from tightrope.runtime import saving
+
+_DORMANT_KEYS = "dormant_keys_{}"
 
 
 class _Details(msgspec.Struct):
@@ -22,6 +32,10 @@ class _Details(msgspec.Struct):
     vectors: tuple[int, ...]
     old_codes: dict[str, list[float]] | None = None
     """None in a file of release 1, all of whose levels are old."""
+    keys: dict[str, list[str]] = {}
+    next_sweeps: dict[str, int] = {}
+    dormant_keys: list[tuple[Identity, list[str], int, int]] = []
+    """With the widths of its closings and its windows."""
 
 
 def check_can_be_saved(problem: Problem) -> None:
@@ -34,11 +48,26 @@ def check_can_be_saved(problem: Problem) -> None:
 
 def snapshot(engine: Engine) -> Snapshot:
     check_can_be_saved(engine.problem)
-    state = engine.state._replace(pending=pending.packed(engine.state.pending))
-    old_codes = {name: sorted(codes) for name, codes in engine.row.old_codes.items()}
-    return saving.snapshot(
-        engine, state, _Details(engine.capacity.levels, engine.capacity.vectors, old_codes)
+    if engine.row.directories:
+        live = engine.state
+        engine = engine.keeping_keys(lambda seat: column(lines_of(live, seat).accounts, "opened"))
+    state, directories = engine.state, engine.row.directories
+    details = _Details(
+        engine.capacity.levels,
+        engine.capacity.vectors,
+        {name: sorted(codes) for name, codes in engine.row.old_codes.items()},
+        {name: directory.names for name, directory in directories.items()},
+        {name: directory.next_sweep for name, directory in directories.items()},
+        [
+            (identity, names, store.closings.shape[1], store.windows.shape[1])
+            for identity, (names, store) in engine.dormant_keys.items()
+        ],
     )
+    packed = state._replace(pending=pending.packed(state.pending), awaiting=pending.packed(state.awaiting))
+    saved = saving.snapshot(engine, packed, details)
+    for position, table in enumerate(engine.dormant_keys.values()):
+        saved.add(history_of(table.store), _DORMANT_KEYS.format(position))
+    return saved
 
 
 def restore(saved: Snapshot) -> Engine:
@@ -47,16 +76,27 @@ def restore(saved: Snapshot) -> Engine:
     require(0 <= details.levels <= MOST_LEVELS, "sizes")
     require(len(details.vectors) in (0, len(context_columns(problem, "vector"))), "vectors")
     require(all(0 <= length <= LONGEST_VECTOR for length in details.vectors), "vectors")
-    count = max(
-        (len(array) for name, array in saved.arrays.items() if _is_by_slot(name, array.ndim)), default=0
+    require(details.keys.keys() == details.next_sweeps.keys() == set(key_columns(problem)), "keys")
+    count, awaited = (_lines_in(saved, part) for part in ("pending", "awaiting"))
+    sizes = {name: len(names) for name, names in details.keys.items()}
+    slots, awaiting_slots = count + pending.FEWEST_SLOTS, awaited + count + pending.FEWEST_SLOTS
+    engine = Engine(problem, Capacity(slots, details.levels, details.vectors, awaiting_slots, sizes))
+    waiting, awaiting = (
+        pending.first_slots(engine.state.pending, count),
+        pending.first_slots(engine.state.awaiting, awaited),
     )
-    engine = Engine(problem, Capacity(count + pending.FEWEST_SLOTS, details.levels, details.vectors))
-    waiting = pending.first_slots(engine.state.pending, count)
-    saving.restore(engine, engine.state._replace(pending=waiting), saved)
-    actions, rounds = column(waiting.slots, "action"), column(waiting.slots, "ticket") >> pending.TAG_BITS
-    require(np.isin(actions, range(pending.RETIRED, len(problem.actions))).all(), "pending actions")
-    require((rounds <= engine.rounds).all(), "pending decisions")
+    saving.restore(engine, engine.state._replace(pending=waiting, awaiting=awaiting), saved)
+    for table in (waiting, awaiting):
+        actions, rounds = column(table.slots, "action"), column(table.slots, "ticket") >> pending.TAG_BITS
+        require(np.isin(actions, range(pending.RETIRED, len(problem.actions))).all(), "pending actions")
+        require((rounds <= engine.rounds).all(), "pending decisions")
+    require((waiting.keys <= column(engine.state.keys.seats, "capacity")).all(), "pending keys")
     pending.relink(engine.state.pending)
+    pending.relink(engine.state.awaiting)
+    engine.row.directories = {
+        name: Directory(name, names, details.next_sweeps[name]) for name, names in details.keys.items()
+    }
+    engine.dormant_keys = dict(_dormant_keys(saved, details))
     old_codes = _codes_in(saved, engine, waiting.context) if details.old_codes is None else details.old_codes
     engine.row.old_codes = {name: set(codes) for name, codes in old_codes.items() if codes}
     return engine
@@ -71,5 +111,16 @@ def _codes_in(saved: Snapshot, engine: Engine, contexts: Floats) -> dict[str, li
     return found
 
 
-def _is_by_slot(name: str, axes: int) -> bool:
-    return name.startswith("pending.slots.") and axes > 0
+def _lines_in(saved: Snapshot, part: str) -> int:
+    by_slot = (
+        array for name, array in saved.arrays.items() if name.startswith(f"{part}.slots.") and array.ndim
+    )
+    return max(map(len, by_slot), default=0)
+
+
+def _dormant_keys(saved: Snapshot, details: _Details) -> Iterator[tuple[Identity, KeyTable]]:
+    for position, (identity, names, closings, buckets) in enumerate(details.dormant_keys):
+        require(closings in (0, KEY_CLOSINGS) and buckets in (0, BUCKETS), "dormant keys")
+        store = sized_store(len(names), closings, buckets)
+        parts.restore(store, saved.section(_DORMANT_KEYS.format(position)))
+        yield identity, KeyTable(names, store)

@@ -15,8 +15,9 @@ from tightrope.jit.state import Flags, Floats, Kept, Records, column, records
 from tightrope.ledger import sums
 from tightrope.ledger.calendar import EARLIEST, LATEST
 from tightrope.ledger.sums import Sum
-from tightrope.persistence.parts import require, stored
+from tightrope.persistence.parts import added, require, stored
 from tightrope.problem.constraints import AccountTerms, Constraint, Exactly
+from tightrope.problem.periods import length_of
 
 CLOSINGS_KEPT = 64
 """How many closed periods can still be reopened by late feedback, a correction or a rewind."""
@@ -26,7 +27,8 @@ CLOSINGS_KEPT = 64
 ROUNDING = 2.0**-51
 _MOST_TOLERATED = 2.0**-20
 """Of one allowance, however much has moved."""
-_LONGEST_PERIOD = 33 * 86_400
+BUCKETS = 40
+"""Of a rolling window, which is one bucket shorter."""
 
 
 class Rule:
@@ -39,6 +41,12 @@ class Rule:
     carry: float
     per_round: bool
     on_calendar: bool
+    """Not a rolling limit, which is kept as one endless period."""
+    rolling: bool
+    length: float
+    """The mean seconds in a period or window."""
+    keyed: bool
+    """Is it the seat of a constraint with `by`?"""
 
 
 class Account:
@@ -71,6 +79,14 @@ class Account:
     refund: float
     refund_kept: float
     """The latest wild refund that `carry` cut short, and how much of it reached the balance."""
+    bucket: int
+    """The latest of a rolling window."""
+    jobs: float
+    """Only for a key or a rolling limit: its jobs in the open period, or lately."""
+    earlier_jobs: float
+    """In the period before."""
+    job_size: float
+    """Their mean usage, over all actions."""
     balance_sum: Sum
     used_sum: Sum
     held_sum: Sum
@@ -103,14 +119,17 @@ def _check(ledger: "Ledger") -> None:
     clock = ledger.clock[0]
     require(0 <= clock.rounds < 2**38, "rounds")
     require(clock.time == -math.inf or EARLIEST <= clock.time < LATEST, "time")
-    for name in ("holds", "sized", "closings", "forgotten", "breaches", "overruns", "unreported"):
+    for name in ("holds", "sized", "closings", "forgotten", "bucket", "breaches", "overruns", "unreported"):
         counts = column(ledger.accounts, name)
         require(((counts >= 0) & (counts < 2**62)).all(), name)
     for rule, account in zip(ledger.rules, ledger.accounts, strict=True):
         start, end = account.period_start, account.period_end
         require(account.unit > 0 and 0 <= account.closings - account.forgotten <= CLOSINGS_KEPT, "accounts")
         if rule.on_calendar and end > -math.inf:
-            require(start <= clock.time and start < end and end - start <= _LONGEST_PERIOD, "periods")
+            require(
+                start <= clock.time and start < end and end - start <= 1.1 * rule.length + 2 * 86_400,
+                "periods",
+            )
         else:
             require(start == -math.inf and math.isinf(end) and account.closings == 0, "periods")
         require(rule.per_round or clock.next_boundary <= end, "periods")
@@ -119,6 +138,9 @@ def _check(ledger: "Ledger") -> None:
 
 @stored(
     "ledger",
+    migrations=[
+        added("windows", *(f"accounts.{name}" for name in ("bucket", "jobs", "earlier_jobs", "job_size")))
+    ],
     required=True,
     check=_check,
     not_finite=(
@@ -131,6 +153,8 @@ class Ledger(NamedTuple):
     accounts: Annotated[Records[Account], Kept("account")]
     closings: Annotated[Records[Closing], Kept("account")]
     """A ring for each account."""
+    windows: Annotated[Floats, Kept("account")]
+    """For each rolling account, a ring of buckets."""
     clock: Annotated[Records[Clock], Kept()]
     horizon: int
     """0 if it is not known."""
@@ -144,7 +168,11 @@ class Ledger(NamedTuple):
 def carry_of(constraint: Constraint) -> float:
     if constraint.carry is not None:
         return constraint.carry
-    return 0.0 if constraint.on_calendar and not isinstance(constraint, Exactly) else math.inf
+    return (
+        0.0
+        if constraint.on_calendar and not constraint.rolling and not isinstance(constraint, Exactly)
+        else math.inf
+    )
 
 
 def new_ledger(terms: Sequence[AccountTerms], horizon: int | None) -> Ledger:
@@ -164,13 +192,17 @@ def ledger_for(constraints: Sequence[Constraint], horizon: int | None) -> Ledger
         overdraft=[constraint.overdraft for constraint in constraints],
         carry=[carry_of(constraint) for constraint in constraints],
         per_round=[constraint.per == "round" for constraint in constraints],
-        on_calendar=[constraint.on_calendar for constraint in constraints],
+        on_calendar=[constraint.on_calendar and not constraint.rolling for constraint in constraints],
+        rolling=[constraint.rolling for constraint in constraints],
+        length=[length_of(each.per).mean_seconds if each.on_calendar else math.inf for each in constraints],
+        keyed=[constraint.by is not None for constraint in constraints],
     )
     any_calendar = any(constraint.on_calendar for constraint in constraints)
     return Ledger(
         rules=rules,
         accounts=records(Account, count, period_start=-math.inf, period_end=-math.inf, unit=math.inf),
         closings=records(Closing, (count, CLOSINGS_KEPT if any_calendar else 0)),
+        windows=np.zeros((count, BUCKETS * any(constraint.rolling for constraint in constraints))),
         clock=records(Clock, time=-math.inf, next_boundary=-math.inf if any_calendar else math.inf),
         horizon=horizon or 0,
         before_round=np.zeros(count),

@@ -1,6 +1,7 @@
 """Calendar periods in a time zone, and times as users give them."""
 
 import math
+from calendar import monthrange
 from datetime import UTC, date, datetime, timedelta, tzinfo
 from numbers import Real
 from typing import NamedTuple, TypeAlias
@@ -8,11 +9,14 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tightrope.errors import InputError, shown
+from tightrope.problem.constraints import Constraint, zone_of
+from tightrope.problem.periods import length_of
 
 Time: TypeAlias = datetime | date | np.datetime64 | str | float
 """A moment: a datetime, ISO 8601 text, or seconds since 1970."""
 
-_SECONDS = {"minute": 60, "hour": 3600}
+_MONDAY = datetime(2001, 1, 1)
+"""And the first of a year: where periods begin, unless `starts` says otherwise."""
 EARLIEST, LATEST = (
     datetime(1900, 1, 1, tzinfo=UTC).timestamp(),
     datetime(3000, 1, 1, tzinfo=UTC).timestamp(),
@@ -24,35 +28,42 @@ class Period(NamedTuple):
     end: float
 
 
-def period_at(time: float, per: str, zone: tzinfo) -> Period:
+def period_of(time: float, constraint: Constraint) -> Period:
+    return period_at(time, constraint.per, zone_of(constraint), constraint.starts)
+
+
+def period_at(time: float, per: str, zone: tzinfo, starts: object = None) -> Period:
     """The period that has `time`. Weeks start on Monday; a day is 23 or 25 hours when the clocks change."""
-    local = datetime.fromtimestamp(math.floor(time), zone)
-    if per in _SECONDS:
-        offset = (local.utcoffset() or timedelta()).total_seconds()
-        start = math.floor(time) - (math.floor(time) + offset) % _SECONDS[per]
-        return Period(start, start + _SECONDS[per])
-    first = local.date()
-    if per == "day":
-        following = first + timedelta(days=1)
-    elif per == "week":
-        first -= timedelta(days=first.weekday())
-        following = first + timedelta(days=7)
-    else:
-        first = first.replace(day=1)
-        following = (first + timedelta(days=32)).replace(day=1)
-    period = Period(_midnight(first, zone), _midnight(following, zone))
-    # Where clocks go back across midnight, the repeated minutes belong to the day that has begun.
-    return period if time < period.end else period_at(time + 3600, per, zone)
+    length, local = length_of(per), datetime.fromtimestamp(math.floor(time), zone)
+    anchor = _MONDAY if starts is None else datetime.fromisoformat(str(starts))
+    anchor = anchor.astimezone(zone).replace(tzinfo=None) if anchor.tzinfo else anchor
+    since = (local.replace(tzinfo=None) - anchor) // timedelta(seconds=1)
+    if length.unit == "seconds" and length.size <= 3600:
+        # These are as long as ever when the clocks change, so an hour that is repeated is two periods.
+        if 3600 % length.size:
+            since = math.floor(time - anchor.replace(tzinfo=zone).timestamp())
+        start = math.floor(time) - since % length.size
+        return Period(start, start + length.size)
 
+    def boundary(count: int) -> float:
+        if length.unit == "seconds":
+            return (anchor + timedelta(seconds=count * length.size)).replace(tzinfo=zone).timestamp()
+        year, month = divmod(12 * anchor.year + anchor.month - 1 + count * length.size, 12)
+        day = min(anchor.day, monthrange(year, month + 1)[1])
+        return anchor.replace(year, month + 1, day, tzinfo=zone).timestamp()
 
-def _midnight(day: date, zone: tzinfo) -> float:
-    return datetime(day.year, day.month, day.day, tzinfo=zone).timestamp()
+    count = math.floor(since / length.mean_seconds)
+    while boundary(count) > time:
+        count -= 1
+    # Where clocks go back across a boundary, the repeated minutes belong to the period that has begun.
+    while boundary(count + 1) <= time:
+        count += 1
+    return Period(boundary(count), boundary(count + 1))
 
 
 def periods_between(start: float, end: float, per: str) -> int:
     """How many periods lie between two boundaries. Rounding absorbs uneven months and clock changes."""
-    mean_length = _SECONDS.get(per) or 86_400 * {"day": 1, "week": 7, "month": 365.2425 / 12}[per]
-    return max(0, round((end - start) / mean_length))
+    return max(0, round((end - start) / length_of(per).mean_seconds))
 
 
 def seconds(time: Time, zone: tzinfo | None, key: str = "time") -> float:

@@ -14,26 +14,26 @@ from tightrope.ledger.sizes import OUTSIZED
 from tightrope.problem import Problem, checks
 from tightrope.problem.constraints import AccountTerms, Constraint, zone_name
 from tightrope.problem.derived import accounts_of, items_of
+from tightrope.problem.periods import length_of
 from tightrope.problem.values import PerItem
 from tightrope.types import Correction
 
 
 def checked_correction(
-    terms: Sequence[AccountTerms], account: str, amount: float, reason: str, time: Time | None
+    terms: Sequence[AccountTerms],
+    account: str,
+    amount: float,
+    reason: str,
+    time: Time | None,
+    is_key: bool = False,
 ) -> Correction:
-    names = [stated.name for stated in terms]
-    if account not in names:
+    names = [stated.name if stated.constraint.by is None else f"{stated.name}[key]" for stated in terms]
+    if not is_key and (account not in names or terms[names.index(account)].constraint.by is not None):
         raise InputError(f"there is no account {shown(account)}; {hint(account, names)}")
     amount, reason = checks.number("amount", amount), checks.name("reason", reason)
     return Correction(
         account, amount, reason, None if time is None else seconds(time, periods.local_zone(terms))
     )
-
-
-def enter(ledger: Ledger, terms: Sequence[AccountTerms], correction: Correction) -> Correction:
-    """Make a correction, no later than the ledger's time. Returns it as it was made."""
-    k = [stated.name for stated in terms].index(correction.account)
-    return enter_in(ledger, k, correction)
 
 
 def _time_of_slip(ledger: Ledger, k: int, amount: float) -> float:
@@ -50,7 +50,8 @@ def _time_of_slip(ledger: Ledger, k: int, amount: float) -> float:
     return math.inf
 
 
-def enter_in(ledger: Ledger, k: int, correction: Correction) -> Correction:
+def enter(ledger: Ledger, k: int, correction: Correction) -> Correction:
+    """Make a correction, no later than the ledger's time. Returns it as it was made."""
     moment = _time_of_slip(ledger, k, correction.amount) if correction.time is None else correction.time
     moment = min(moment, float(ledger.clock[0].time))
     entries.correct(ledger, k, correction.amount, moment)
@@ -67,7 +68,10 @@ def refuse_change(what: str) -> None:
 def _fixed_terms(constraint: Constraint) -> dict[str, object]:
     return {
         "the choice of at_most, at_least or exactly": constraint.key,
-        "per": constraint.per,
+        "per": length_of(constraint.per) if constraint.on_calendar else constraint.per,
+        "starts": constraint.starts,
+        "rolling": constraint.rolling,
+        "by": constraint.by,
         "timezone": zone_name(constraint),
         "each": constraint.each,
         "late": constraint.late,
@@ -114,7 +118,9 @@ def flag_outsized_allowances(ledger: Ledger, old: Problem, new: Problem) -> None
         was, now = account.allowance, allowances.get(account.name, 0.0)
         if not isinstance(now, str):
             usual = max(ledger.accounts[k].scale, 0.0 if isinstance(was, str) else abs(was))
-            ledger.outsized[k] |= abs(now) > OUTSIZED * usual
+            ledger.outsized[k] |= abs(now) > OUTSIZED * usual and not (
+                account.constraint.by or account.constraint.rolling
+            )
 
 
 def check_is_no_quoted_number(allowance: object, columns: Collection[str]) -> None:

@@ -21,6 +21,9 @@ class Identity(msgspec.Struct, frozen=True):
     per: str
     timezone: str
     late: bool
+    by: str | None = None
+    starts: str | None = None
+    rolling: bool = False
 
 
 class Dormant(NamedTuple):
@@ -30,12 +33,25 @@ class Dormant(NamedTuple):
 
 def identity_of(account: AccountTerms) -> Identity:
     constraint = account.constraint
-    return Identity(account.name, constraint.key, constraint.per, zone_name(constraint), constraint.late)
+    starts = None if constraint.starts is None else str(constraint.starts)
+    return Identity(
+        account.name,
+        constraint.key,
+        constraint.per,
+        zone_name(constraint),
+        constraint.late,
+        constraint.by,
+        starts,
+        constraint.rolling,
+    )
 
 
 def new_dormant(identities: Sequence[Identity] = ()) -> Dormant:
     kinds: dict[str, type[Constraint]] = {"at_least": AtLeast, "exactly": Exactly}
-    constraints = [kinds.get(each.key, AtMost)(0.0, per=each.per) for each in identities]
+    constraints = [
+        kinds.get(each.key, AtMost)(0.0, per=each.per, by=each.by, rolling=each.rolling)
+        for each in identities
+    ]
     return Dormant(tuple(identities), ledger_for(constraints, None))
 
 

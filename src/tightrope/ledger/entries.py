@@ -7,6 +7,7 @@ import math
 
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats
+from tightrope.ledger import windows
 from tightrope.ledger.accounts import (
     CLOSINGS_KEPT,
     ROUNDING,
@@ -178,6 +179,10 @@ def _revise(ledger: Ledger, k: int, released: float, usage: float, time: float) 
     """Give back `released` and charge `usage`, in the period of a decision made at `time`."""
     rule, account, change = ledger.rules[k], ledger.accounts[k], ledger.change
     account.used = add(account.used_sum, usage)
+    if rule.rolling:
+        windows.book(ledger, k, usage - released, time)
+        windows.recount(ledger, k)
+        return
     if time < account.period_start:
         reset(change, rule.sign * released)
         add(change, -rule.sign * usage)
@@ -232,7 +237,8 @@ def correct(ledger: Ledger, k: int, usage: float, time: float) -> None:
     account = ledger.accounts[k]
     before = account.balance
     _revise(ledger, k, 0.0, usage, time)
-    account.turnover = min(account.turnover, 2.0 * _net_flow(account))
+    if not ledger.rules[k].rolling:
+        account.turnover = min(account.turnover, 2.0 * _net_flow(account))
     if ledger.rules[k].per_round and account.sized <= 2 and abs(usage) > WILD * abs(account.balance):
         account.turnover = abs(
             account.balance

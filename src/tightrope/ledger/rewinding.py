@@ -7,7 +7,7 @@ import numpy as np
 
 from tightrope.errors import InputError
 from tightrope.jit.state import column
-from tightrope.ledger import entries, periods, sums
+from tightrope.ledger import entries, periods, sums, windows
 from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger
 from tightrope.ledger.sums import Sum
 from tightrope.problem.constraints import AccountTerms
@@ -16,24 +16,30 @@ from tightrope.problem.constraints import AccountTerms
 def rewind(ledger: Ledger, terms: Sequence[AccountTerms], time: float) -> None:
     """Reopen the period that has `time`. Later grants are withdrawn, and later spending moves into it."""
     ahead = [k for k, account in enumerate(ledger.accounts) if account.period_start > time]
-    moved = {k: _drop_later_periods(ledger, k, terms[k].name, time) for k in ahead}
+    moved = {k: drop_later_periods(ledger, k, terms[k].name, time) for k in ahead}
     ledger.clock[0].time, ledger.clock[0].next_boundary = min(time, ledger.clock[0].time), -math.inf
-    latest = column(ledger.accounts, "granted")
-    allowances = [
-        latest[k] if isinstance(each.allowance, str) else each.allowance for k, each in enumerate(terms)
-    ]
     for k in ahead:
-        account = ledger.accounts[k]
-        periods.open_period(ledger, k, terms[k], time, allowances[k])
-        periods.grant(ledger, k, allowances[k])
-        before = account.balance
-        account.balance = sums.add_sum(account.balance_sum, moved[k], 1.0)
-        account.turnover += abs(moved[k][0])
-        entries.close_entry(ledger, k, before)
+        stated = terms[k].allowance
+        allowance = float(ledger.accounts[k].granted) if isinstance(stated, str) else stated
+        periods.open_period(ledger, k, terms[k], time, allowance)
+        if not ledger.rules[k].keyed:
+            resume(ledger, k, allowance, moved[k])
+    for k in np.flatnonzero(column(ledger.rules, "rolling")).tolist():
+        windows.rewind(ledger, k)
     periods.open_periods(ledger, terms, ledger.clock[0].time)
 
 
-def _drop_later_periods(ledger: Ledger, k: int, name: str, time: float) -> Sum:
+def resume(ledger: Ledger, k: int, allowance: float, moved: Sum) -> None:
+    """Give the period that has been reopened its allowance, and what was spent in the later ones."""
+    periods.grant(ledger, k, allowance)
+    account = ledger.accounts[k]
+    before = account.balance
+    account.balance = sums.add_sum(account.balance_sum, moved, 1.0)
+    account.turnover += abs(moved[0])
+    entries.close_entry(ledger, k, before)
+
+
+def drop_later_periods(ledger: Ledger, k: int, name: str, time: float) -> Sum:
     """Go back to the last period with activity that began by `time`. Returns what later ones did to the balance."""
     rule, account, moved = ledger.rules[k], ledger.accounts[k], np.zeros(sums.LENGTH)
     is_idle = False

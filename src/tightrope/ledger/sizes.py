@@ -31,6 +31,8 @@ def flag_if_outsized(ledger: Ledger, k: int, amount: float) -> bool:
     """Until there is a scale, any amount may be."""
     account = ledger.accounts[k]
     outsized = abs(amount) > (OUTSIZED * account.scale if account.sized >= 2 else 0.0)
+    # The price of a key, or of a rolling limit, follows from its balance alone, and so has nothing to restore.
+    outsized = outsized and not (ledger.rules[k].keyed or ledger.rules[k].rolling)
     if outsized:
         ledger.outsized[k] = True
     return outsized

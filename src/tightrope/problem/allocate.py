@@ -194,6 +194,8 @@ def _check_term(problem: Problem, key: str, kind: str, term: Any, sign: float) -
 
 
 def _check_supported(key: str, constraint: Constraint, problem: Problem) -> None:
+    if constraint.by is not None or constraint.rolling:
+        raise InputError(f'{key}.{"rolling" if constraint.rolling else "by"} belongs to kind = "dispatch"')
     if constraint.late:
         raise InputError(f'{key}.late and hold belong to kind = "dispatch"; here, see the key known')
     if constraint.hard and problem.known != "before":

@@ -2,16 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
+from datetime import date
 from typing import Any, ClassVar, NamedTuple
 from zoneinfo import ZoneInfo, available_timezones
 
 from tightrope.errors import InputError, hint
-from tightrope.problem import checks, values
+from tightrope.problem import checks, periods, values
 from tightrope.problem.matrices import Matrix, is_matrix, parse_matrix
 from tightrope.problem.terms import check_per_line, parse_terms
 from tightrope.problem.values import PerItem, Term
 
-CALENDAR_PERIODS = ("minute", "hour", "day", "week", "month")
 MOST_CONSTRAINTS = 10_000
 _NAMES_OF_UTC = ("UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich")
 
@@ -30,8 +30,8 @@ class Constraint:
     terms
         For allocate: curved terms that are added to the usage, by the names that `Cost` gives them.
     per
-        What the allowance is for: "round", "run" (the whole horizon), "minute", "hour", "day", "week"
-        or "month".
+        What the allowance is for: "round", "run" (the whole horizon), "minute", "hour", "day", "week",
+        "month", "quarter", "year", or a length such as "30d", "6h" or "10s".
     timezone
         The IANA zone whose calendar `per` follows. UTC if not given.
     each
@@ -46,6 +46,12 @@ class Constraint:
         The usage is seen only with the feedback, and is learned.
     hold
         Per-item value: the most that a late usage can be. It is set aside until the feedback comes.
+    by
+        For dispatch: a column. Each of its values, or keys, has its own account, `name[key]`.
+    starts
+        A date or time at which a period begins, such as a billing date.
+    rolling
+        For dispatch: the limit holds in every window as long as `per`, and not only in each period.
 
     Examples
     --------
@@ -68,6 +74,9 @@ class Constraint:
     carry: float | None = None
     late: bool = False
     hold: PerItem | None = None
+    by: str | None = None
+    starts: date | str | None = None
+    rolling: bool = False
 
     def __post_init__(self) -> None:
         if type(self) is Constraint:
@@ -75,7 +84,7 @@ class Constraint:
 
     @property
     def on_calendar(self) -> bool:
-        return self.per in CALENDAR_PERIODS
+        return self.per not in periods.NOT_ON_CALENDAR
 
     def to_keys(self) -> dict[str, Any]:
         """The constraint as a problem file states it."""
@@ -93,7 +102,7 @@ class AtMost(Constraint):
     ----------
     allowance
         The most that may be used in each `per`: a number or a column.
-    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them.
 
     Examples
@@ -112,7 +121,7 @@ class AtLeast(Constraint):
     ----------
     allowance
         The least that must be used in each `per`: a number or a column.
-    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them.
 
     Examples
@@ -134,7 +143,7 @@ class Exactly(Constraint):
     ----------
     allowance
         What is to be used in each `per`: a number or a column.
-    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold
+    usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them. A target cannot have `hard` or `carry`.
 
     Examples
@@ -196,7 +205,11 @@ def _parse_option(key: str, option: str, value: object) -> Any:
         case "usage" | "hold":
             return values.frozen(key, value)
         case "per":
-            return checks.choice(key, value, ("round", "run", *CALENDAR_PERIODS))
+            return periods.parse_per(key, value)
+        case "starts":
+            return periods.parse_starts(key, value)
+        case "by":
+            return str(values.single(key, checks.name(key, value)))
         case "timezone":
             return _timezone(key, checks.name(key, value.key if isinstance(value, ZoneInfo) else value))
         case "overdraft" | "carry":
@@ -220,12 +233,33 @@ def _check_options_agree(key: str, constraint: Constraint) -> None:
         raise InputError(f"{key}: exactly takes neither hard nor carry; use at_most or at_least")
     if constraint.timezone is not None and not constraint.on_calendar:
         raise InputError(f'{key}.timezone needs a calendar period, such as per = "day"')
+    if (constraint.starts is not None or constraint.rolling) and not constraint.on_calendar:
+        option = "rolling" if constraint.rolling else "starts"
+        raise InputError(f'{key}.{option} needs a period of time, such as per = "day"')
+    if constraint.rolling:
+        _check_rolling(key, constraint)
+    if constraint.by is not None and (constraint.each or isinstance(constraint, Exactly)):
+        raise InputError(
+            f"{key}.by goes with neither each nor exactly; state a constraint for each action or side"
+        )
     if constraint.carry is not None and constraint.per == "run":
         raise InputError(f'{key}.carry has no meaning with per = "run", which is one total')
     if constraint.hold is not None and not constraint.late:
         raise InputError(f"{key}.hold is for usage that is seen with the feedback; add late = true")
     if constraint.usage is None and not constraint.late and not constraint.terms:
         raise InputError(f"{key}.usage is missing: say what each choice uses, as a number or a column")
+
+
+def _check_rolling(key: str, constraint: Constraint) -> None:
+    if not isinstance(constraint, AtMost):
+        raise InputError(f"{key}.rolling is for at_most only")
+    if periods.length_of(constraint.per).unit == "months":
+        raise InputError(f'{key}: a rolling window needs a fixed length, such as per = "30d"')
+    if constraint.each:
+        raise InputError(f"{key}.rolling does not go with each; state a constraint for each action")
+    for option in ("carry", "starts"):
+        if getattr(constraint, option) is not None:
+            raise InputError(f"{key}.{option} has no meaning with rolling, which has no periods")
 
 
 class AccountTerms(NamedTuple):

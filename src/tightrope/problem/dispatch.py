@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
@@ -13,7 +14,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from tightrope.errors import InputError, shown
-from tightrope.problem import checks, values
+from tightrope.problem import checks, periods, values
 from tightrope.problem.constraints import AtLeast, AtMost, Constraint
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.matrices import Matrix
@@ -67,6 +68,8 @@ def _action_context(key: str, stated: object) -> Mapping[str, PerItem]:
 
 
 def _timeout(key: str, stated: object) -> float:
+    if isinstance(stated, str) and re.fullmatch(r"[0-9]{1,9}(s|min|h|d|w)", stated):
+        stated = periods.length_of(stated).size
     return checks.positive(key, stated.total_seconds() if isinstance(stated, timedelta) else stated)
 
 
@@ -80,6 +83,8 @@ KEYS: dict[str, Callable[[str, Any], Any]] = {
     "may_decline": checks.flag,
     "decline_value": checks.number,
     "timeout": _timeout,
+    "reward_timeout": _timeout,
+    "sticky": checks.name,
     "max_pending": partial(checks.whole, least=1, most=MOST_PENDING),
     "default_reward": checks.number,
     "default_cost": checks.number,
@@ -106,6 +111,15 @@ def available_terms(problem: Problem) -> tuple[Term, ...]:
 def can_decline(problem: Problem) -> bool:
     """May a job be declined, by choice or because no action fits?"""
     return problem.may_decline or any(constraint.hard for constraint in problem.constraints.values())
+
+
+def key_columns(problem: Problem) -> list[str]:
+    return list(dict.fromkeys(each.by for each in problem.constraints.values() if each.by is not None))
+
+
+def priced_by_curve(problem: Problem) -> list[str]:
+    """The constraints whose accounts have too little history of their own to learn a price from."""
+    return [name for name, each in problem.constraints.items() if each.by is not None or each.rolling]
 
 
 def _always_offers(problem: Problem) -> bool:
@@ -174,7 +188,12 @@ def _check_floors_fit(problem: Problem) -> None:
     usage_by_constraint = {name: usage_terms(problem, name) for name in problem.constraints}
     for account in accounts_of(problem):
         constraint, usage = account.constraint, usage_by_constraint[account.constraint_name]
-        if isinstance(constraint, AtMost) or constraint.on_calendar or isinstance(account.allowance, str):
+        if (
+            isinstance(constraint, AtMost)
+            or constraint.by
+            or constraint.on_calendar
+            or isinstance(account.allowance, str)
+        ):
             continue
         counted = range(len(usage)) if account.item is None else [account.item]
         amounts = {action: amount for action in counted if not isinstance(amount := usage[action], str)}

@@ -104,6 +104,8 @@ class Problem:
     may_decline: bool = False
     decline_value: float | None = None
     timeout: float = 86_400.0
+    reward_timeout: float | None = None
+    sticky: str | None = None
     max_pending: int = 100_000
     default_reward: float | None = None
     default_cost: float | None = None

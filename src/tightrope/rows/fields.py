@@ -14,9 +14,10 @@ from tightrope.errors import InputError, column_hint, shown
 from tightrope.problem.checks import LARGEST_NUMBER, finite
 from tightrope.rows.categories import category_code, code_among, code_as_spelled
 from tightrope.rows.empty import is_empty
+from tightrope.rows.keys import Directory
 from tightrope.rows.text import hash_text
 
-FieldKind = Literal["number", "flag", "category", "array", "text", "vector"]
+FieldKind = Literal["number", "flag", "category", "array", "text", "vector", "key"]
 LONGEST_VECTOR = 4096
 TRUTH_WORDS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
@@ -43,6 +44,8 @@ class RowFormat:
         self.old_codes = dict(old_codes or {})
         """By category column, the levels that the policy has from release 1. See `code_among`."""
         self._fields: dict[tuple[str, FieldKind, bool], Field] = {}
+        self.directories: dict[str, Directory] = {}
+        """By key column. A key's cell is its number there."""
         self.columns: set[str] = set()
         self.width = 0
         self._only_numbers: tuple[str, ...] | None = ()
@@ -52,12 +55,18 @@ class RowFormat:
     def fields(self) -> list[Field]:
         return list(self._fields.values())
 
+    def is_crowded(self) -> bool:
+        """Is it time to drop the keys that are idle?"""
+        return any(directory.is_crowded for directory in self.directories.values())
+
     def add(self, column: str, kind: FieldKind, key: str, *, optional: bool = False, width: int = 1) -> int:
         """Ask for a column, and get the position of its first cell."""
         identity = (column, kind, optional)
         if identity not in self._fields:
             self._fields[identity] = Field(column, kind, key, optional, self.width, width)
             self.columns.add(column)
+            if kind == "key":
+                self.directories.setdefault(column, Directory(column))
             self.width += width
             if self._only_numbers is not None:
                 self._only_numbers = (
@@ -68,6 +77,7 @@ class RowFormat:
     def with_lengths(self, lengths: Mapping[str, int]) -> "RowFormat":
         """The same fields, with these lengths for the vectors that are named."""
         row = RowFormat(self.old_codes)
+        row.directories = dict(self.directories)
         for column, kind, key, optional, _, width in self.fields:
             length = lengths.get(column, width) if kind == "vector" else width
             row.add(column, kind, key, optional=optional, width=length)
@@ -105,6 +115,8 @@ class RowFormat:
             elif kind == "category":
                 old = self.old_codes.get(column)
                 cells[start] = code_among(old, value, column) if old else category_code(value, column)
+            elif kind == "key":
+                cells[start] = self.directories[column].number_of(value)
             elif kind == "array":
                 cells[start : start + width] = read_array(value, column, width, optional)
             elif kind == "vector":

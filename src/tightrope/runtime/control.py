@@ -54,6 +54,10 @@ class Control(Generic[_Policy]):
     def change_to(self, problem: Problem) -> None:
         self.policy._change_to(problem)
 
+    def replay_limit(self, name: str, allowance: object) -> None:
+        """`set_limit`, without refusing the allowances that earlier releases took."""
+        self.policy._set_limit(name, allowance)
+
     def encoded(self) -> bytes:
         """What `save` would write."""
         return self.policy._encoded()

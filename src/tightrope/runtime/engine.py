@@ -1,8 +1,8 @@
 """What a live policy needs of either shape's engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
 from numpy.typing import NDArray
@@ -18,6 +18,9 @@ from tightrope.problem.derived import accounts_of
 from tightrope.rows.fields import RowFormat
 from tightrope.runtime.slips import RestorePoint
 from tightrope.types import AccountStatement, Correction
+
+Stake: TypeAlias = Mapping[str, Any]
+"""By the name of a large table in the state: an index of the lines that a call may change."""
 
 
 class Engine(ABC):
@@ -74,9 +77,16 @@ class Engine(ABC):
     def forget_slip(self, account: int, ordinary_size: float) -> None:  # noqa: B027
         """Drop whatever else the policy learned from an outsized amount that has been taken back."""
 
-    def undoable(self) -> Iterator[tuple[NDArray[Any], bool]]:
-        """Every array that a call may change for good, and whether it has a line for each pending decision."""
-        return ((array, axes[:1] == ("slot",)) for _, array, axes in history(self.state))
+    def undoable(self, stake: Stake) -> Iterator[tuple[NDArray[Any], Any]]:
+        """Every array that a call may change for good, and an index of the lines that it may."""
+        return (
+            (array, stake.get(name.partition(".")[0], ...) if axes else ...)
+            for name, array, axes in history(self.state)
+        )
+
+    def at_stake(self, now: float | None) -> Stake:
+        """What may change if time passes until `now`."""
+        return {}
 
     def after_undoing(self) -> None:  # noqa: B027
         """Mend what follows from the arrays that have just been put back."""

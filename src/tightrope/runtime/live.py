@@ -12,13 +12,12 @@ import threading
 import warnings
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 from time import time as wall_clock
 from typing import Any, Generic, NoReturn, TypeVar
 
 from tightrope.errors import InputError
-from tightrope.jit.state import Ints
 from tightrope.ledger import changes
 from tightrope.ledger.calendar import Time, seconds, spelled
 from tightrope.ledger.sizes import OUTSIZED, flag_if_outsized
@@ -29,6 +28,7 @@ from tightrope.problem.derived import accounts_of
 from tightrope.problem.values import PerItem
 from tightrope.runtime import slips
 from tightrope.runtime.checkpoint import AnyEngine, Checkpoint
+from tightrope.runtime.engine import Stake
 from tightrope.types import AccountStatement, Correction
 
 _Result = TypeVar("_Result")
@@ -75,10 +75,6 @@ class LivePolicy(ABC, Generic[AnyEngine]):
     @abstractmethod
     def _snapshot(self, engine: AnyEngine) -> Snapshot: ...
 
-    def _expiring(self, now: float | None) -> Sequence[int] | Ints:
-        """The slots of the pending decisions that end if time passes until `now`."""
-        return ()
-
     @property
     def problem(self) -> Problem:
         """The problem as it now stands, with the changes of `set_limit` and `configure`."""
@@ -90,7 +86,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         return self._read(lambda engine: engine.rounds)
 
     @property
-    def accounts(self) -> dict[str, AccountStatement]:
+    def accounts(self) -> Mapping[str, AccountStatement]:
         """Every account, by name, as it stands. Reading changes nothing."""
         return self._read(lambda engine: engine.statements(), self._passing_time)
 
@@ -123,21 +119,23 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         >>> router.accounts["spend"].used
         1.5
         """
-
-        def enter() -> None:
-            engine = self._engine
-            flag_if_outsized(engine.ledger, names.index(account), correction.amount)
-            self._note_outsized()
-            engine.corrections.append(changes.enter(engine.ledger, terms, correction))
-
         with self._lock:
             self._get_ready()
-            terms = accounts_of(self._engine.problem)
-            correction = changes.checked_correction(terms, account, amount, reason, time)
-            names = [each.name for each in terms]
-            self._by_hand(enter)
+            self._correct(account, amount, reason, time)
 
-    def set_limit(self, name: str, allowance: PerItem) -> None:
+    def _correct(self, account: str, amount: float, reason: str, time: Time | None) -> None:
+        terms = accounts_of(self._engine.problem)
+        correction = changes.checked_correction(terms, account, amount, reason, time)
+        k = [each.name for each in terms].index(account)
+
+        def enter() -> None:
+            flag_if_outsized(self._engine.ledger, k, correction.amount)
+            self._note_outsized()
+            self._engine.corrections.append(changes.enter(self._engine.ledger, k, correction))
+
+        self._by_hand(enter)
+
+    def set_limit(self, name: str, allowance: PerItem | None) -> None:
         """Change an allowance.
 
         One per round changes from the next round. One per period or run changes for the open one too.
@@ -145,7 +143,8 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         Parameters
         ----------
         name
-            A constraint, or one account of it such as "share[small]".
+            A constraint, or one account of it such as "share[small]" or "team[search]". A key's own allowance
+            overrides the constraint's, also before its first job; None takes the override away.
         allowance
             A number, or a column's name. A number in quotes is refused, unless the problem has such a column.
 
@@ -160,7 +159,10 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         with self._lock:
             self._get_ready()
             changes.check_is_no_quoted_number(allowance, self._engine.row.columns)
-            self._change_to(changes.with_limit(self._engine.problem, name, allowance))
+            self._set_limit(name, allowance)
+
+    def _set_limit(self, name: str, allowance: Any) -> None:
+        self._change_to(changes.with_limit(self._engine.problem, name, allowance))
 
     def configure(self, **keys: Any) -> None:
         """Replace whole keys of the problem, keeping the accounts, the open decisions and what was learned.
@@ -219,7 +221,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
                 raise InputError(
                     f"time is later than any that the policy has seen, so it cannot rewind: {seen}"
                 )
-            self._atomically(go_back, self._expiring(math.inf))
+            self._atomically(go_back, self._engine.at_stake(math.inf))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the policy, the ledger and the open decisions to one file, whole or not at all.
@@ -263,7 +265,9 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         with self._lock:
             self._by_hand(change)
 
-    def _by_hand(self, change: Callable[[], None]) -> None:
+    def _by_hand(
+        self, change: Callable[[], None], stake: Callable[[float | None], Stake] | None = None
+    ) -> None:
         """A period that is over must first close under its own limit."""
 
         def in_order() -> None:
@@ -271,7 +275,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._minding_slips(change)
 
         now = self._passing_time()
-        self._atomically(in_order, self._expiring(now))
+        self._atomically(in_order, (stake or self._engine.at_stake)(now))
 
     def _passing_time(self) -> float | None:
         return wall_clock() if self._engine.on_wall_clock else None
@@ -280,7 +284,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         with self._lock:
             self._get_ready()
             self._note_jump(now)
-            self._atomically(partial(self._engine.catch_up, now), self._expiring(now))
+            self._atomically(partial(self._engine.catch_up, now), self._engine.at_stake(now))
 
     def _read(
         self, look: Callable[[AnyEngine], _Result], clock: Callable[[], float | None] = lambda: None
@@ -295,7 +299,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
                 self._engine.catch_up(now)
                 return look(self._engine)
 
-            return self._atomically(preview, self._expiring(now), keep=False)
+            return self._atomically(preview, self._engine.at_stake(now), keep=False)
 
     def _note_jump(self, now: float) -> None:
         if -math.inf < (latest := self._engine.latest_time()) < now - _SUSPICIOUS_JUMP:
@@ -306,12 +310,12 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             )
 
     def _atomically(
-        self, work: Callable[[], _Result], slots: Sequence[int] | Ints = (), keep: bool = True
+        self, work: Callable[[], _Result], stake: Stake | None = None, keep: bool = True
     ) -> _Result:
-        """Do `work`, which may change the pending decisions in `slots`, or else undo it. Hold the lock."""
+        """Do `work`, which may change the lines at `stake`, or else undo it. Hold the lock."""
         if self._checkpoint is not None:
             return work()
-        checkpoint = Checkpoint(self._engine, slots)
+        checkpoint = Checkpoint(self._engine, stake or {})
         try:
             self._checkpoint = checkpoint
             result = work()

@@ -44,6 +44,8 @@ class PolicySpec(Generic[_Problem, _Build, _Calibrate]):
     """Raises an `UnfitError` for a problem that the algorithm does not cover."""
     calibrate: _Calibrate | None = None
     """How a backtest works out, from its table, the settings that the algorithm must be told in advance."""
+    takes_keys: bool = False
+    """Can it run with `by` and `rolling`? One that keeps a queue for each account cannot."""
 
     def setting_checks(self, problem: _Problem) -> Checks:
         return self.settings(problem) if callable(self.settings) else self.settings

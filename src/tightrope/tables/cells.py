@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from tightrope.errors import shown
+from tightrope.errors import InputError, shown
 from tightrope.jit.state import Floats
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.data import Data
@@ -36,6 +36,8 @@ def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
         values = sheet.columns[field.column]
         if field.kind == "category":
             single[field.start] = _categories(sheet, field, row, data)
+        elif field.kind == "key":
+            single[field.start] = _keys(sheet, field, row)
         elif field.kind in ("text", "vector"):
             read = read_texts if field.kind == "text" else read_vectors
             read(sheet, field, cells[:, field.start : field.start + field.width])
@@ -90,6 +92,21 @@ def _arrays(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
         places = (starts[:, None] + np.arange(field.width)).ravel()
         entries = entries.clear(sheet.height * field.width).scatter(places, entries[: len(places)])
     return _numbers(sheet, field, entries).reshape(sheet.height, field.width)
+
+
+def _keys(sheet: Sheet, field: Field, row: RowFormat) -> Floats:
+    values, numbers = sheet.columns[field.column], []
+    firsts = values.arg_unique().sort()
+    for at, key in zip(firsts.to_list(), values.gather(firsts).to_list(), strict=True):
+        try:
+            numbers.append(row.directories[field.column].number_of(key))
+        except InputError as error:
+            raise sheet.error(
+                at, field.column, str(error).removeprefix(f"column {field.column!r} ")
+            ) from None
+    if values.dtype in _TEXT:
+        values = values.cast(pl.String)
+    return values.replace_strict(values.gather(firsts), pl.Series(numbers, dtype=pl.Float64)).to_numpy()
 
 
 def _categories(sheet: Sheet, field: Field, row: RowFormat, data: Data) -> Floats:

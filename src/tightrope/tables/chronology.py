@@ -4,6 +4,7 @@ import numpy as np
 
 from tightrope.jit.state import Floats
 from tightrope.problem import Problem
+from tightrope.problem.periods import length_of
 from tightrope.tables.sheet import Sheet
 
 _DAY = 86_400
@@ -20,7 +21,9 @@ def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
     column, steps = str(problem.data.time), np.diff(times)
     periods = [constraint.per for constraint in problem.constraints.values() if constraint.on_calendar]
     lags = np.maximum.accumulate(times) - times
-    far = lags > min((_ORDINARY_LAG.get(per, _DAY) for per in periods), default=_DAY)
+    far = lags > min(
+        (_ORDINARY_LAG.get(per, min(length_of(per).mean_seconds, _DAY)) for per in periods), default=_DAY
+    )
     newest_first = (steps < 0).sum() > 1 + 9 * (steps > 0).sum() and times[-1] < times[0]
     if newest_first or far.any():
         row = int((steps < 0).argmax()) + 1 if newest_first else int(far.argmax())

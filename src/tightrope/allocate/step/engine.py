@@ -304,9 +304,9 @@ class Engine(runtime.Engine):
     def price_history(self) -> Saved:
         return history_of(self.state.policy)
 
-    def undoable(self) -> Iterator[tuple[NDArray[Any], bool]]:
-        yield from super().undoable()
-        yield self.state.current.functions.bound.values, False
+    def undoable(self, stake: runtime.Stake) -> Iterator[tuple[NDArray[Any], Any]]:
+        yield from super().undoable(stake)
+        yield self.state.current.functions.bound.values, ...
 
     def after_undoing(self) -> None:
         self._is_open = self.state.is_open.data

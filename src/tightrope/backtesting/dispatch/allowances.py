@@ -31,7 +31,7 @@ def usable_allowances(problem: Problem, outcomes: Outcomes, stated: Floats, time
     ):
         rule, granted = account.constraint, stated[:, k]
         if rule.on_calendar and times is not None:
-            if (calendar := (rule.per, rule.timezone)) not in calendars:
+            if (calendar := (rule.per, rule.timezone, rule.starts)) not in calendars:
                 calendars[calendar] = calendar_periods(times, rule)
             starts, periods = calendars[calendar]
             most, granted = np.add.reduceat(most * outcomes.plays, starts), granted[starts]

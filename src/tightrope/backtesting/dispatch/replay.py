@@ -86,7 +86,8 @@ def give_feedback(state: step.State, ticket: int, reward: float, bills: Floats) 
         if state.job.late[c]:
             state.reported[c] = bills[c]
             complete = complete and (state.job.has_hold[c] or not math.isnan(bills[c]))
-    step.learn(state, ticket, step.NO_ISSUER, reward, complete)
+    then = step.END if complete else step.KEEP
+    step.learn(state, ticket, step.NO_ISSUER, reward, then)
 
 
 @Entry

@@ -44,7 +44,7 @@ class DispatchReplay(Replay):
     def __init__(self, problem: Problem, source: Any) -> None:
         engine = Engine(calibration.without_bounds(problem))
         row, self.feedback = lay_out_feedback(engine)
-        self.problem, self.notes = problem, check_leaks(problem)
+        self.problem, self.notes, self.directories = problem, check_leaks(problem), row.directories
         self.table = read_in_batches(source, row, problem) or read_table(source, row, problem)
         self.notes += self.table.notes
         if self.table.lengths:
@@ -66,7 +66,9 @@ class DispatchReplay(Replay):
             )
 
     def engine(self, problem: Problem) -> Engine:
-        return Engine(problem).with_lengths(self.table.lengths) if self.table.lengths else Engine(problem)
+        engine = Engine(problem).with_lengths(self.table.lengths) if self.table.lengths else Engine(problem)
+        engine.row.directories = self.directories
+        return engine
 
     def play(
         self,
@@ -101,7 +103,7 @@ class DispatchReplay(Replay):
             objective=float(objective.sum()) + 0.0,
             hindsight=None,
             yardsticks={},
-            constraints=engine.statements(),
+            constraints=engine.statements(None),
             infeasible=[],
             actions=dict(zip(problem.actions, counts, strict=False)),
             declined=counts[-1],

@@ -52,7 +52,7 @@ def _deliver(state: step.State, tape: LogTape, at: int) -> None:
         reward = read_outcome(state, tape.feedback, tape.cells[row], option, state.reported)
         give_feedback(state, ticket, reward, state.reported)
     else:
-        step.learn(state, ticket, step.NO_ISSUER, math.nan, True)
+        step.learn(state, ticket, step.NO_ISSUER, math.nan, step.END)
 
 
 @inlined

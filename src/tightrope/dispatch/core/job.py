@@ -11,7 +11,14 @@ from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.numerics.symmetric import copy
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
-from tightrope.problem.dispatch import available_terms, context_columns, hold_terms, per_action, usage_terms
+from tightrope.problem.dispatch import (
+    available_terms,
+    context_columns,
+    hold_terms,
+    per_action,
+    priced_by_curve,
+    usage_terms,
+)
 from tightrope.rows.arguments import CONTEXT_ARRAY
 from tightrope.rows.fields import RowFormat
 from tightrope.rows.text import TEXT_CELLS
@@ -42,6 +49,13 @@ class Job(NamedTuple):
     late: Flags
     has_hold: Flags
     decline_reward: float
+    key_cells: Ints
+    """For each constraint with `by`, the cell that has the key's number."""
+    by_curve: Ints
+    """The constraints with `by` or `rolling`."""
+    period_seen: Floats
+    period_left: Floats
+    """(C,) for those: the shares of the period's traffic that have been watched, and that are to come."""
 
 
 def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Job:
@@ -102,6 +116,17 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
         late=np.array([constraint.late for constraint in constraints.values()], np.bool_),
         has_hold=np.array([constraint.hold is not None for constraint in constraints.values()], np.bool_),
         decline_reward=reward_sign(problem) * (problem.decline_value or 0.0),
+        key_cells=np.array(
+            [
+                row.add(each.by, "key", f"constraints.{name}.by")
+                for name, each in constraints.items()
+                if each.by
+            ],
+            np.int64,
+        ),
+        by_curve=np.array([position[name] for name in priced_by_curve(problem)], np.int64),
+        period_seen=np.zeros(len(constraints)),
+        period_left=np.zeros(len(constraints)),
     )
 
 
@@ -136,3 +161,12 @@ def focus(job: Job, action: int) -> None:
 def expected_usage(job: Job, c: int, action: int) -> float:
     usage: float = job.expected[c, action] if job.late[c] else job.charge.values[c, action]
     return usage
+
+
+@inlined
+def usage_size(job: Job, c: int) -> float:
+    """How large the job is: its mean usage over all actions."""
+    total = 0.0
+    for action in range(job.account_of.shape[1]):
+        total += abs(expected_usage(job, c, action))
+    return total / int(job.account_of.shape[1])

@@ -27,6 +27,10 @@ class Options(NamedTuple):
     priced_usage: Floats
     score: Floats
     probability: Floats
+    merits: Floats
+    """By action: what ranks it as a fall-back; NaN if it does not fit, or was taken."""
+    suggested: Ints
+    """One number: the option that the policy chose, whichever was booked."""
     explaining: Flags
     """One flag. Unless it is set, a policy may overstate the bonus of an action that loses anyway."""
     may_decline: bool
@@ -37,7 +41,17 @@ def new_options(actions: int, may_decline: bool, explore: float) -> Options:
     estimate, bonus, priced_usage, score, probability = np.zeros((5, actions + 1))
     barred = np.zeros(actions + 1, np.int64)
     return Options(
-        barred, estimate, bonus, priced_usage, score, probability, np.zeros(1, np.bool_), may_decline, explore
+        barred,
+        estimate,
+        bonus,
+        priced_usage,
+        score,
+        probability,
+        np.zeros(actions),
+        np.zeros(1, np.int64),
+        np.zeros(1, np.bool_),
+        may_decline,
+        explore,
     )
 
 
@@ -59,6 +73,34 @@ def guard(options: Options, job: Job, ledger: Ledger) -> None:
                 room_left = room(ledger.rules[k], ledger.accounts[k], job.allowance.values[0, k])
             if barred[action] == ALLOWED and not fits(job.charge.values[c, action], room_left):
                 barred[action] = k
+
+
+@kernel
+def first_unaffordable(job: Job, ledger: Ledger, action: int) -> int:
+    """The account whose hard limit an action would break, offered or not; or ALLOWED."""
+    for c in range(len(job.late)):
+        k = job.account_of[c, action]
+        left = room(ledger.rules[k], ledger.accounts[k], job.allowance.values[0, k])
+        if ledger.rules[k].hard and not fits(job.charge.values[c, action], left):
+            return int(k)
+    return ALLOWED
+
+
+@inlined
+def note_merits(options: Options, taken: int) -> None:
+    """A fall-back is no time to explore, so the bonus is left out."""
+    for action in range(len(options.merits)):
+        fits_too = options.barred[action] == ALLOWED and action != taken
+        options.merits[action] = (
+            options.estimate[action] - options.priced_usage[action] if fits_too else math.nan
+        )
+
+
+@inlined
+def insist(options: Options, action: int) -> int:
+    for option in range(len(options.probability)):
+        options.probability[option] = option == action
+    return action
 
 
 @inlined

@@ -8,7 +8,7 @@ import numpy as np
 
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, column, history, records
-from tightrope.persistence.parts import require, stored
+from tightrope.persistence.parts import added, require, stored
 
 TAG_BITS = 24
 """A ticket is a decision's round, counted from 1, followed by this many bits: 0 if the job was declined."""
@@ -32,10 +32,13 @@ class Slot:
     time: float
     reward: float
     rewarded: bool
+    order: int
+    """How many had been added to its table when it was."""
 
 
 class Counts:
     expired: int
+    added: int
 
 
 class Link:
@@ -50,13 +53,23 @@ class Chain:
     first_free: int
 
 
-def _check(pending: "Pending") -> None:
+def check_tickets(pending: "Pending") -> None:
     tickets = column(pending.slots, "ticket")
     require((tickets % 2**TAG_BITS > 0).all() and (tickets > 0).all(), "pending decisions")
+    require(
+        (column(pending.slots, "order") <= pending.counts[0].added).all() and (pending.keys >= 0).all(),
+        "pending decisions",
+    )
     require(len(np.unique(tickets >> TAG_BITS)) == len(tickets), "pending decisions")
 
 
-@stored("pending", required=True, check=_check, not_finite=("context",))
+@stored(
+    "pending",
+    required=True,
+    migrations=[added("slots.order", "counts.added", "keys")],
+    check=check_tickets,
+    not_finite=("context",),
+)
 class Pending(NamedTuple):
     counts: Annotated[Records[Counts], Kept()]
     slots: Annotated[Records[Slot], Kept("slot")]
@@ -65,6 +78,8 @@ class Pending(NamedTuple):
     charged: Annotated[Floats, Kept("slot", "constraint")]
     expected: Annotated[Floats, Kept("slot", "constraint")]
     holding: Annotated[Flags, Kept("slot", "constraint")]
+    keys: Annotated[Ints, Kept("slot", "seat")]
+    """For each constraint with `by`: 1 more than the number of the key, or 0 if it has none."""
     chain: Records[Chain]
     links: Records[Link]
     buckets: Ints
@@ -76,10 +91,17 @@ class Pending(NamedTuple):
 
 
 def new_pending(
-    slots: int, context: int, accounts: int, constraints: int, timeout: float, most: int
+    slots: int,
+    context: int,
+    accounts: int,
+    constraints: int,
+    timeout: float,
+    most: int,
+    kind: type[Pending] = Pending,
+    seats: int = 0,
 ) -> Pending:
     prime = next(n for n in counting_from(slots | 1, 2) if all(n % d for d in range(3, math.isqrt(n) + 1, 2)))
-    pending = Pending(
+    pending = kind(
         counts=records(Counts),
         slots=records(Slot, slots),
         context=np.zeros((slots, context)),
@@ -87,6 +109,7 @@ def new_pending(
         charged=np.zeros((slots, constraints)),
         expected=np.zeros((slots, constraints)),
         holding=np.zeros((slots, constraints), np.bool_),
+        keys=np.zeros((slots, seats), np.int64),
         chain=records(Chain),
         links=records(Link, slots),
         buckets=np.zeros(prime, np.int64),
@@ -111,7 +134,7 @@ def in_use(pending: Pending) -> Ints:
     """The slots of the waiting decisions, oldest first."""
     tickets = column(pending.slots, "ticket")
     slots = np.flatnonzero(tickets)
-    return slots[np.argsort(tickets[slots], kind="stable")]
+    return slots[np.lexsort((tickets[slots], column(pending.slots, "order")[slots]))]
 
 
 def relink(pending: Pending) -> None:
@@ -131,10 +154,13 @@ def relink(pending: Pending) -> None:
 def moved(pending: Pending, slots: int, most: int) -> Pending:
     """The same decisions, in a table of another size."""
     shape = pending.context.shape[1], pending.allowance.shape[1], pending.charged.shape[1]
-    new, used = new_pending(slots, *shape, pending.timeout, most), in_use(pending)
+    new, used = (
+        new_pending(slots, *shape, pending.timeout, most, type(pending), pending.keys.shape[1]),
+        in_use(pending),
+    )
     for source, target in zip(_by_slot(pending).values(), _by_slot(new).values(), strict=True):
         np.take(source, used, axis=0, out=target[1 : 1 + len(used)], mode="clip")
-    new.counts[0].expired = pending.counts[0].expired
+    new.counts[0].expired, new.counts[0].added = pending.counts[0].expired, pending.counts[0].added
     relink(new)
     return new
 
@@ -150,6 +176,13 @@ def first_slots(pending: Pending, count: int) -> Pending:
     return pending._replace(**{name: array[1 : 1 + count] for name, array in _by_slot(pending).items()})
 
 
+def drop_added_since(pending: Pending) -> None:
+    """After its counts and the slots at stake have been put back."""
+    tickets = column(pending.slots, "ticket")
+    tickets[column(pending.slots, "order") > pending.counts[0].added] = 0
+    relink(pending)
+
+
 def expiring(pending: Pending, time: float, arriving: int = 0) -> Ints:
     """The slots whose decisions may end, by `time` or to make room for so many more."""
     chain, oldest = pending.chain[0], pending.slots[pending.links[NO_SLOT].newer]
@@ -160,14 +193,17 @@ def expiring(pending: Pending, time: float, arriving: int = 0) -> Ints:
     used = np.flatnonzero(tickets)
     ending = time - column(pending.slots, "time")[used] > pending.timeout
     if crowded_out > 0 and len(used):
-        ending[np.argpartition(tickets[used], min(crowded_out, len(used)) - 1)[:crowded_out]] = True
+        # Those of a file of release 1 have no order, and are the oldest.
+        order = column(pending.slots, "order")[used]
+        ending |= order <= np.partition(order, last := min(crowded_out, len(used)) - 1)[last]
     slots: Ints = used[ending]
     return slots
 
 
 @inlined
-def needs_resizing(pending: Pending) -> bool:
-    count, room = pending.chain[0].count, len(pending.slots) - SPARE_SLOTS
+def needs_resizing(pending: Pending, arriving: int) -> bool:
+    """`arriving` is how many must fit beside the next one."""
+    count, room = pending.chain[0].count + arriving, len(pending.slots) - SPARE_SLOTS
     return (count >= room and pending.most > room) or count < pending.fewest
 
 
@@ -179,7 +215,8 @@ def take_slot(pending: Pending, ticket: int) -> int:
     chain.first_free = link.newer
     link.older, link.newer, link.next_in_bucket = newest, NO_SLOT, pending.buckets[bucket]
     links[newest].newer = links[NO_SLOT].older = pending.buckets[bucket] = slot
-    pending.slots[slot].ticket = ticket
+    pending.counts[0].added += 1
+    pending.slots[slot].ticket, pending.slots[slot].order = ticket, pending.counts[0].added
     chain.count += 1
     return slot
 

@@ -81,3 +81,19 @@ def refund(policy: Any, ledger: Ledger, account: int, net_usage: float) -> None:
 @operation
 def forget_usage(policy: Any, fresh: Any, constraint: int, ordinary_size: float) -> None:
     """A slip in a late usage has been taken back. `fresh` is a policy that has learned nothing. Not compiled."""
+
+
+@operation
+def price_by_curve(policy: Any, job: Job, ledger: Ledger, position: int) -> float:
+    """The price of the account of `job.by_curve[position]`: the key that is seated, or a rolling limit."""
+    return 0.0
+
+
+@operation
+def count_waiting(policy: Any, action: int, change: float) -> None:
+    """A decision has gone to await its reward, which may never come (-1); or is back, and about to end (1)."""
+
+
+@operation
+def complete_context(policy: Any, job: Job, context: Floats) -> None:
+    """Its vectors were folded while it awaited its reward. Fill in what the policy expects of the rest of them."""

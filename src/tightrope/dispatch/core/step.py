@@ -3,12 +3,14 @@
 import math
 from typing import NamedTuple
 
-from tightrope.dispatch.core import policy
-from tightrope.dispatch.core.job import Job, expected_usage, focus, read_job
-from tightrope.dispatch.core.options import Options, draw, guard
+from tightrope.dispatch.core import awaiting, policy, sticky
+from tightrope.dispatch.core.awaiting import Folding
+from tightrope.dispatch.core.job import Job, expected_usage, focus, read_job, usage_size
+from tightrope.dispatch.core.options import ALLOWED, Options, draw, guard, insist
 from tightrope.dispatch.core.pending import (
     NO_SLOT,
     RETIRED,
+    SPARE_SLOTS,
     TAG_BITS,
     Pending,
     find_slot,
@@ -17,12 +19,14 @@ from tightrope.dispatch.core.pending import (
     overdue_slot,
     take_slot,
 )
-from tightrope.dispatch.core.traffic import Traffic, count_job
+from tightrope.dispatch.core.sticky import Sticky
+from tightrope.dispatch.core.traffic import Traffic, count_job, period_shares
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats
-from tightrope.ledger import entries
+from tightrope.ledger import entries, keys, periods, windows
 from tightrope.ledger.accounts import Ledger
-from tightrope.ledger.sizes import flag_if_outsized
+from tightrope.ledger.keys import NO_KEY, Keys
+from tightrope.ledger.sizes import OUTSIZED, flag_if_outsized
 from tightrope.numerics.random import uniform
 from tightrope.numerics.symmetric import copy
 from tightrope.runtime.registry import PolicyState
@@ -37,9 +41,14 @@ FLAGGED = 1
 NOT_PENDING = -1
 SETTLED_BEFORE = -2
 USAGE_MISSING = -3
+NO_ROOM_TO_AWAIT = -6
+
+# What feedback does to its decision.
+KEEP, END, AWAIT = 0, 1, 2
 
 NO_ISSUER = 0
 """Of a replay's decisions."""
+_SIZES_REMEMBERED = 500.0
 ADMITTED = 1
 """The tag in the ticket of a job that was not declined."""
 
@@ -47,6 +56,10 @@ ADMITTED = 1
 class State(NamedTuple):
     ledger: Ledger
     pending: Pending
+    awaiting: Pending
+    keys: Keys
+    sticky: Sticky
+    folding: Folding
     traffic: Traffic
     policy: PolicyState
     job: Job
@@ -58,6 +71,8 @@ class State(NamedTuple):
     default_reward: float
     """NaN if there is none."""
     seed: int
+    awaits_rewards: bool
+    """Does a decision that expires go on to await its reward?"""
     may_grow: bool
     """False once the model has as many levels as memory allows."""
 
@@ -81,15 +96,71 @@ def propose(state: State, cells: Floats, time: float) -> int:
     """The option that the policy would take. Only the clock moves: nothing is charged, counted or learned."""
     ledger, job, options = state.ledger, state.job, state.options
     clock = ledger.clock[0]
-    if needs_resizing(state.pending) or model_needs_room(state):
+    if needs_resizing(state.pending, 0) or awaiting_needs_room(state) or model_needs_room(state):
         return NEEDS_ROOM
+    for s in range(len(job.key_cells)):
+        if cells[job.key_cells[s]] >= state.keys.seats[s].capacity:
+            return NEEDS_ROOM
     read_job(job, cells)
     if max(time, clock.time) >= clock.next_boundary:
         return NEEDS_PERIOD
     clock.time = max(time, clock.time)
+    if len(job.by_curve):
+        _bring_up_to_date(state, cells)
     guard(options, job, ledger)
     tie = policy.score(state.policy, job, ledger, options)
+    state.sticky.code[0] = sticky.code_in(state.sticky, cells)
+    kept = sticky.recall(state.sticky, state.sticky.code[0])
+    if kept != sticky.NONE and options.barred[kept] == ALLOWED:
+        return insist(options, kept)
     return draw(options, tie, uniform(state.seed, clock.rounds))
+
+
+@inlined
+def awaiting_needs_room(state: State) -> bool:
+    """All that is pending may expire at once."""
+    return needs_resizing(state.awaiting, state.pending.chain[0].count + 1 if state.awaits_rewards else 0)
+
+
+@kernel
+def _bring_up_to_date(state: State, cells: Floats) -> None:
+    """Seat the job's keys, and slide the rolling windows."""
+    ledger, job = state.ledger, state.job
+    for c in job.by_curve:
+        s, allowances = state.keys.seat_of[c], job.allowance.values[0]
+        k = job.account_of[c, 0]
+        if s == NO_KEY:
+            windows.slide(ledger, k)
+            periods.grant(ledger, k, allowances[k])
+        else:
+            allowances[k] = keys.seat_key(state.keys, ledger, s, int(cells[job.key_cells[s]]), allowances[k])
+        look_ahead(state, c)
+
+
+@inlined
+def look_ahead(state: State, c: int) -> None:
+    job = state.job
+    job.period_seen[c], job.period_left[c] = period_shares(
+        state.traffic, state.ledger, c, job.account_of[c, 0]
+    )
+
+
+@kernel
+def _count_and_unseat(state: State, action: int) -> None:
+    ledger, job = state.ledger, state.job
+    refused = action == job.account_of.shape[1]
+    for option in range(job.account_of.shape[1]):
+        refused = refused and state.options.barred[option] != ALLOWED
+    for c in job.by_curve:
+        account, s = ledger.accounts[job.account_of[c, 0]], state.keys.seat_of[c]
+        size = min(usage_size(job, c), OUTSIZED * account.scale if account.scale else math.inf)
+        account.jobs += 1.0
+        account.job_size += (size - account.job_size) / min(
+            account.jobs + account.earlier_jobs, _SIZES_REMEMBERED
+        )
+        if s != NO_KEY:
+            state.keys.store.accounts[state.keys.seats[s].line].refused += refused
+            keys.unseat_key(state.keys, ledger, s)
 
 
 @inlined
@@ -114,17 +185,24 @@ def commit(state: State, action: int, issuer: int, tag: int) -> int:
     if action < job.account_of.shape[1]:
         ticket |= tag
         focus(job, action)
-        _book(ledger, state.pending, job, action, ticket, issuer)
+        _book(state, action, ticket, issuer)
+        if state.sticky.code[0]:
+            sticky.remember(state.sticky, state.sticky.code[0], action, ticket >> TAG_BITS)
     entries.close_round(ledger)
     policy.record(state.policy, job, ledger, state.traffic, action)
+    if len(job.by_curve):
+        _count_and_unseat(state, action)
     expire(state)
     return ticket
 
 
 @inlined
-def _book(ledger: Ledger, pending: Pending, job: Job, action: int, ticket: int, issuer: int) -> None:
+def _book(state: State, action: int, ticket: int, issuer: int) -> None:
     """Pay or hold an action's usage, and keep what its feedback will need."""
+    ledger, pending, job = state.ledger, state.pending, state.job
     slot = take_slot(pending, ticket)
+    for s in range(len(job.key_cells)):
+        pending.keys[slot, s] = state.keys.seats[s].line - state.keys.seats[s].first + 1
     entry = pending.slots[slot]
     entry.issuer, entry.action, entry.time = issuer, action, ledger.clock[0].time
     entry.reward, entry.rewarded = 0.0, False
@@ -136,6 +214,8 @@ def _book(ledger: Ledger, pending: Pending, job: Job, action: int, ticket: int, 
             entries.hold(ledger.rules[k], ledger.accounts[k], charge)
         else:
             entries.pay(ledger.rules[k], ledger.accounts[k], charge)
+        if ledger.rules[k].rolling:
+            windows.book(ledger, k, charge, entry.time)
         pending.charged[slot, c], pending.holding[slot, c] = charge, job.late[c]
         pending.expected[slot, c] = expected_usage(job, c, action)
 
@@ -152,33 +232,91 @@ def settles_outsized(state: State, slot: int) -> bool:
 
 
 @inlined
-def check_feedback(state: State, slot: int, final: bool) -> int:
+def check_feedback(state: State, ticket: int, issuer: int, then: int) -> int:
     """Why the feedback in `state.reported` must be refused, or DONE."""
-    if slot == NO_SLOT:
+    slot = find_slot(state.pending, ticket, issuer)
+    if slot == NO_SLOT and find_slot(state.awaiting, ticket, issuer) == NO_SLOT:
         return NOT_PENDING
     for c in range(len(state.reported)):
-        holding = state.pending.holding[slot, c]
+        holding = slot != NO_SLOT and state.pending.holding[slot, c]
         if not math.isnan(state.reported[c]):
             if not holding:
                 return SETTLED_BEFORE
-        elif final and holding and not state.job.has_hold[c]:
+        elif then != KEEP and holding and not state.job.has_hold[c]:
             return USAGE_MISSING
+    if then == AWAIT and slot != NO_SLOT and needs_resizing(state.awaiting, 0):
+        return NO_ROOM_TO_AWAIT
     return DONE
 
 
 @inlined
-def learn(state: State, ticket: int, issuer: int, reward: float, final: bool) -> int:
+def learn(state: State, ticket: int, issuer: int, reward: float, then: int) -> int:
     """Take feedback: a reward (NaN if there is none) and the usage in `state.reported`, which is cleared."""
-    slot = find_slot(state.pending, ticket, issuer)
-    status = check_feedback(state, slot, final)
+    status = check_feedback(state, ticket, issuer, then)
     if status == DONE:
-        if not math.isnan(reward):
-            state.pending.slots[slot].reward += reward
-            state.pending.slots[slot].rewarded = True
-        status = _absorb(state, slot, final)
+        slot = find_slot(state.pending, ticket, issuer)
+        if slot != NO_SLOT:
+            _add_reward(state.pending, slot, reward)
+            status = _absorb(state, slot, then)
+        else:
+            _reward_awaited(state, find_slot(state.awaiting, ticket, issuer), reward, then == END)
     for c in range(len(state.reported)):
         state.reported[c] = math.nan
     return status
+
+
+@inlined
+def _add_reward(table: Pending, slot: int, reward: float) -> None:
+    if not math.isnan(reward):
+        table.slots[slot].reward += reward
+        table.slots[slot].rewarded = True
+
+
+@kernel
+def _await(state: State, slot: int) -> None:
+    """Move a pending decision, whose holds have ended, to those that await a reward."""
+    entry, table = state.pending.slots[slot], state.awaiting
+    at = take_slot(table, entry.ticket)
+    moved = table.slots[at]
+    moved.issuer, moved.action, moved.time = entry.issuer, entry.action, entry.time
+    moved.reward, moved.rewarded = entry.reward, entry.rewarded
+    awaiting.fold(state.folding, state.job, state.pending.context[slot], table.context[at])
+    if entry.action != RETIRED:
+        policy.count_waiting(state.policy, entry.action, -1.0)
+    free_slot(state.pending, slot)
+    if table.chain[0].count > table.most:
+        _reward_awaited(state, table.links[NO_SLOT].newer, math.nan, True)
+
+
+@kernel
+def _reward_awaited(state: State, slot: int, reward: float, final: bool) -> None:
+    entry = state.awaiting.slots[slot]
+    _add_reward(state.awaiting, slot, reward)
+    if not final:
+        return
+    total = entry.reward if entry.rewarded else state.default_reward
+    if entry.action != RETIRED:
+        if not math.isnan(total):
+            awaiting.unfold(state.folding, state.job, state.awaiting.context[slot])
+            policy.complete_context(state.policy, state.job, state.folding.context)
+        policy.count_waiting(state.policy, entry.action, 1.0)
+        policy.learn_reward(state.policy, state.job, state.folding.context, entry.action, total)
+    free_slot(state.awaiting, slot)
+
+
+@kernel
+def _seat_key_of(state: State, slot: int, c: int) -> bool:
+    """Seat a pending decision's key, if the constraint has `by`. Returns False if that key has been deleted."""
+    s = state.keys.seat_of[c]
+    if s != NO_KEY and state.pending.keys[slot, s] > 0:
+        keys.seat_key(state.keys, state.ledger, s, state.pending.keys[slot, s] - 1, math.nan)
+    return bool(s == NO_KEY or state.pending.keys[slot, s] > 0)
+
+
+@inlined
+def _unseat(state: State, c: int) -> None:
+    if state.keys.seat_of[c] != NO_KEY:
+        keys.unseat_key(state.keys, state.ledger, state.keys.seat_of[c])
 
 
 @inlined
@@ -188,17 +326,17 @@ def _account_charged(job: Job, c: int, action: int) -> int:
 
 
 @kernel
-def _absorb(state: State, slot: int, final: bool) -> int:
-    """Settle the holds that have a reported usage; if `final`, settle the rest and end the decision."""
+def _absorb(state: State, slot: int, then: int) -> int:
+    """Settle the holds that have a reported usage; and, unless the decision is to be kept, the rest."""
     ledger, pending, job = state.ledger, state.pending, state.job
     entry, context, status = pending.slots[slot], pending.context[slot], DONE
     for c in range(len(job.late)):
         reported = not math.isnan(state.reported[c])
-        if not pending.holding[slot, c] or not (reported or final):
+        if not pending.holding[slot, c] or not (reported or then != KEEP):
             continue
         k, held = _account_charged(job, c, entry.action), pending.charged[slot, c]
         pending.holding[slot, c] = False
-        if k == RETIRED:
+        if k == RETIRED or (len(job.key_cells) and not _seat_key_of(state, slot, c)):
             continue
         account, usage = ledger.accounts[k], state.reported[c] if reported else held
         entries.settle(ledger, k, held, usage, entry.time)
@@ -211,7 +349,11 @@ def _absorb(state: State, slot: int, final: bool) -> int:
         outcome = policy.Settlement(c, k, usage, expected, held if job.has_hold[c] else math.nan, reported)
         policy.learn_usage(state.policy, job, ledger, context, entry.action, outcome)
         pending.charged[slot, c] = pending.expected[slot, c] = usage
-    if final:
+        _unseat(state, c)
+    # A decision that expires while memory has no room for it to wait ends instead.
+    if then == AWAIT and state.awaiting.chain[0].count <= len(state.awaiting.slots) - SPARE_SLOTS:
+        _await(state, slot)
+    elif then != KEEP:
         _end(state, slot, entry.reward if entry.rewarded else state.default_reward)
     return status
 
@@ -227,12 +369,12 @@ def _end(state: State, slot: int, reward: float) -> None:
 @inlined
 def expire(state: State) -> None:
     """End the decisions that have waited too long, as if empty final feedback had come."""
-    while True:
-        slot = overdue_slot(state.pending, state.ledger.clock[0].time)
-        if slot == NO_SLOT:
-            return
-        _absorb(state, slot, True)
+    now = state.ledger.clock[0].time
+    while (slot := overdue_slot(state.pending, now)) != NO_SLOT:
+        _absorb(state, slot, AWAIT if state.awaits_rewards else END)
         state.pending.counts[0].expired += 1
+    while (slot := overdue_slot(state.awaiting, now)) != NO_SLOT:
+        _reward_awaited(state, slot, math.nan, True)
 
 
 @inlined
@@ -244,11 +386,14 @@ def cancel(state: State, ticket: int, issuer: int) -> int:
         return NOT_PENDING
     entry = pending.slots[slot]
     for c in range(len(job.late)):
+        if not _seat_key_of(state, slot, c):
+            continue
         for k in range(job.account_of[c, 0], job.account_of[c, -1] + 1):
             used = k == _account_charged(job, c, entry.action)
             charged = pending.charged[slot, c] if used else 0.0
             held = charged if used and pending.holding[slot, c] else math.nan
             taken = entries.undo(ledger, k, held, charged, pending.allowance[slot, k], entry.time)
             policy.refund(state.policy, ledger, k, (pending.expected[slot, c] if used else 0.0) - taken)
+        _unseat(state, c)
     _end(state, slot, math.nan)
     return DONE

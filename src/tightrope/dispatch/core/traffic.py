@@ -124,6 +124,30 @@ def count_job(traffic: Traffic, ledger: Ledger, account_of: Ints) -> None:
             outlook.whole, outlook.remaining = ledger.horizon, max(rounds_left, 1)
 
 
+@kernel
+def period_shares(traffic: Traffic, ledger: Ledger, c: int, k: int) -> tuple[float, float]:
+    """The shares of an open period's traffic that have been watched, and that are to come. Nothing changes."""
+    account, outlook, usual, clock = (
+        ledger.accounts[k],
+        traffic.outlooks[c],
+        traffic.usual[c],
+        ledger.clock[0],
+    )
+    if not ledger.rules[k].on_calendar or account.period_end == -math.inf:
+        passed = min(clock.rounds / ledger.horizon, 1.0) if ledger.horizon else 0.0
+        return passed, 1.0 - passed
+    passed = min((clock.time - account.period_start) / (account.period_end - account.period_start), 1.0)
+    if usual[_BINS] > 0.0:
+        b = min(int(passed * _BINS), _BINS - 1)
+        share = (usual[b] + (usual[b + 1] - usual[b]) * (passed * _BINS - b)) / usual[_BINS]
+        # The clock tempers a profile that one quiet period may have bent.
+        passed = 0.9 * share + 0.1 * passed
+    missed = (
+        passed if outlook.jobs == 0.0 else outlook.watched_from if outlook.end == account.period_end else 0.0
+    )
+    return max(passed - missed, 0.0), 1.0 - passed
+
+
 def resume_at(traffic: Traffic, ledger: Ledger, account_of: Ints) -> None:
     """After a rewind, take each reopened period to have had its usual traffic so far."""
     for c, outlook in enumerate(traffic.outlooks):

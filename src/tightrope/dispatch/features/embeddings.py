@@ -11,12 +11,13 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from tightrope.dispatch.core.awaiting import SKETCH as SKETCH
+from tightrope.dispatch.core.awaiting import cells_in_fold, sketch_signs
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
-from tightrope.numerics.symmetric import add_scaled, clear, dot, padded, set_scaled, vectors
+from tightrope.numerics.symmetric import add_scaled, clear, dot, set_scaled, vectors
 from tightrope.persistence.parts import stored
 
-SKETCH = 16
 _FIRST_STEP = 0.3
 _FIRST_ROWS = 16
 
@@ -48,8 +49,6 @@ class Embeddings(NamedTuple):
 
 def new_embeddings(starts: Ints, actions: int) -> Embeddings:
     columns, widest = len(starts) - 1, int(np.diff(starts).max(initial=0))
-    # The parity of a multiplicative hash: fixed for good, since saved weights depend on it.
-    signs = 1.0 - 2.0 * (np.arange(1, padded(widest) + 1) ** 2 * 2654435761 % 4294967291 % 2)
     return Embeddings(
         starts=starts,
         spreads=records(Spread, columns),
@@ -60,7 +59,7 @@ def new_embeddings(starts: Ints, actions: int) -> Embeddings:
         n_observations=np.zeros((actions, columns)),
         all_observations=np.zeros(columns),
         directions=vectors(columns, widest),
-        signs=signs,
+        signs=sketch_signs(widest),
     )
 
 
@@ -179,3 +178,20 @@ def learn(embeddings: Embeddings, action: int, surprise: float, memory: float) -
         embeddings.n_observations[action, column] = min(
             embeddings.n_observations[action, column] + 1.0, memory
         )
+
+
+@kernel
+def complete(embeddings: Embeddings, context: Floats, column: int) -> None:
+    """Of a vector that was rebuilt from its sketch, make all that the sketch does not tell the mean's."""
+    start, width, mean, signs = (
+        embeddings.starts[column],
+        _width(embeddings, column),
+        embeddings.means[column],
+        embeddings.signs,
+    )
+    for fold in range(min(SKETCH, width)):
+        told = 0.0
+        for i in range(fold, width, SKETCH):
+            told += signs[i] * mean[i] / cells_in_fold(width, fold)
+        for i in range(fold, width, SKETCH):
+            context[start + i] += mean[i] - signs[i] * told

@@ -89,6 +89,11 @@ def learn(
 
 
 @operation
+def complete_context(learner: Learner, job: Job, context: Floats) -> None:
+    """Its vectors were rebuilt from their sketches. Fill in what is expected of the rest of them."""
+
+
+@operation
 def summary(learner: Learner, outcome: int) -> Summary:
     raise NotImplementedError
 

@@ -254,3 +254,9 @@ def _summary(ridge: Ridge, outcome: int) -> Summary:
 @learner.needs_room.register(Ridge)
 def _needs_room(ridge: Ridge, job: Job) -> bool:
     return vocabulary.needs_room(ridge.features.vocabulary, job.categories)
+
+
+@learner.complete_context.register(Ridge)
+def _complete_context(ridge: Ridge, job: Job, context: Floats) -> None:
+    for column in range(len(job.vectors) - 1):
+        embeddings.complete(ridge.features.embeddings, context, column)

@@ -19,12 +19,14 @@ from tightrope.dispatch.core.traffic import Traffic
 from tightrope.dispatch.learners import learner
 from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, spread
 from tightrope.dispatch.learners.ridge import new_ridge
-from tightrope.dispatch.pricing import exploration, queues
+from tightrope.dispatch.pricing import curves, exploration, queues
+from tightrope.dispatch.pricing.curves import Curves
 from tightrope.dispatch.pricing.exploration import Exploration
 from tightrope.dispatch.pricing.queues import Queue
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats, Kept, Records, column, records, reset_along
 from tightrope.ledger.accounts import Ledger
+from tightrope.ledger.sizes import OUTSIZED
 from tightrope.persistence.parts import stored
 from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
@@ -38,6 +40,7 @@ class Auto(NamedTuple):
     predictions: Predictions
     exploration: Exploration
     queues: Annotated[Records[Queue], Kept("account")]
+    curves: Curves
     prices: Floats
     memory: float
 
@@ -51,6 +54,7 @@ def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int)
         predictions=predictions,
         exploration=exploration.new_exploration(predictions, len(problem.actions)),
         queues=records(Queue, accounts),
+        curves=curves.new_curves(job.by_curve, len(problem.actions)),
         prices=np.zeros(accounts),
         memory=memory,
     )
@@ -74,7 +78,15 @@ def _reprice(state: Auto, ledger: Ledger) -> None:
 @policy.score.register(Auto)
 def _score(state: Auto, job: Job, ledger: Ledger, options: Options) -> float:
     policy.reprice(state, ledger)
-    return score_at_prices(state, job, ledger, options)
+    explaining, by_curve = options.explaining[0], len(job.by_curve) > 0
+    if by_curve:
+        curves.set_prices(state.curves, job, ledger, state.prices)
+        options.explaining[0] = True  # A curve looks past the winner, so every bonus must be exact.
+    tie = score_at_prices(state, job, ledger, options)
+    if by_curve:
+        options.explaining[0] = explaining
+        curves.keep_reserves(state.curves, job, ledger, options)
+    return tie
 
 
 @inlined
@@ -86,6 +98,8 @@ def score_at_prices(state: Auto, job: Job, ledger: Ledger, options: Options) -> 
     )
     score_against_prices(options, job, ledger, state.prices)
     exploration.narrow_bonuses(state.exploration, state.learner, state.predictions, job, options, rounds, tie)
+    if len(job.by_curve):
+        curves.note_scores(state.curves, options)
     exploration.force_trials(state.exploration, job, ledger, options, rounds)
     return tie
 
@@ -94,6 +108,23 @@ def score_at_prices(state: Auto, job: Job, ledger: Ledger, options: Options) -> 
 def _record(state: Auto, job: Job, ledger: Ledger, traffic: Traffic, action: int) -> None:
     note_choice(state, job, ledger, action)
     queues.advance(state.queues, job, ledger, traffic, action, state.memory)
+    if len(job.by_curve):
+        curves.add_job(state.curves, job, ledger, state.prices)
+
+
+@policy.price_by_curve.register(Auto)
+def _price_by_curve(state: Auto, job: Job, ledger: Ledger, position: int) -> float:
+    return curves.price(state.curves, position, job, ledger)
+
+
+@policy.count_waiting.register(Auto)
+def _count_waiting(state: Auto, action: int, change: float) -> None:
+    state.exploration.trials[action].waiting += change
+
+
+@policy.complete_context.register(Auto)
+def _complete_context(state: Auto, job: Job, context: Floats) -> None:
+    learner.complete_context(state.learner, job, context)
 
 
 @inlined
@@ -124,6 +155,10 @@ def _learn_usage(
         usage = min(max(usage, -2.0 * outcome.held), 2.0 * outcome.held)
     elif seen.weight >= 100.0 and seen.highest > 0.0:
         usage = min(max(usage, -100.0 * max(seen.highest, -seen.lowest)), 100.0 * seen.highest)
+    if ledger.rules[outcome.account].keyed or ledger.rules[outcome.account].rolling:
+        # These have no restore points, by which a slip could be unlearned.
+        most = OUTSIZED * ledger.accounts[outcome.account].scale
+        usage = min(max(usage, -most), most)
     state.queues[outcome.account].revision += ledger.rules[outcome.account].sign * (usage - outcome.expected)
     if outcome.reported and action >= 0:
         learner.learn(state.learner, job, context, target, action, usage, 1.0)
@@ -155,4 +190,4 @@ def _forget_usage(state: Auto, fresh: Auto, constraint: int, ordinary_size: floa
         column(state.exploration.trials, "chosen")[:] = 0.0  # Forced trials bring each action's bill again.
 
 
-POLICY = DispatchSpec(build, settings=SETTINGS)
+POLICY = DispatchSpec(build, settings=SETTINGS, takes_keys=True)

@@ -212,4 +212,4 @@ def _learn_offline(state: Own, job: Job, action: int, outcomes: Floats, weight: 
     raise InputError(f"{state.name} has no warm start: give it what it should know as a setting")
 
 
-POLICY = DispatchSpec(build, settings=lambda problem: problem.policy.unchecked())
+POLICY = DispatchSpec(build, settings=lambda problem: problem.policy.unchecked(), takes_keys=True)

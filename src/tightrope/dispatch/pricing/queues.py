@@ -102,6 +102,8 @@ def advance(
         for k in range(job.account_of[c, 0], job.account_of[c, -1] + 1):
             queue, rule, account = queues[k], ledger.rules[k], ledger.accounts[k]
             revision, queue.revision, usage = queue.revision, 0.0, 0.0
+            if rule.keyed or rule.rolling:
+                continue  # `curves` prices these.
             if rule.hard and shortfall(rule, account) > 0.0:
                 # The guard alone repays a breach. A price that kept rising would outlast the correction.
                 continue

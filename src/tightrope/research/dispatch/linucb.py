@@ -52,4 +52,6 @@ def _score(state: LinUcb, job: Job, ledger: Ledger, options: Options) -> float:
     return 1e-13 * state.model.rewards.spread
 
 
-POLICY = DispatchSpec(build, settings=_SETTINGS, check_fit=needs.plain_context, calibrate=_calibrate)
+POLICY = DispatchSpec(
+    build, settings=_SETTINGS, check_fit=needs.plain_context, calibrate=_calibrate, takes_keys=True
+)

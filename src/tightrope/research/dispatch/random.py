@@ -29,4 +29,4 @@ def _score(state: Random, job: Job, ledger: Ledger, options: Options) -> float:
     return 0.0
 
 
-POLICY = DispatchSpec(build)
+POLICY = DispatchSpec(build, takes_keys=True)

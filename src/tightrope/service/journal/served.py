@@ -14,7 +14,6 @@ from tightrope.allocate.control import AllocateControl
 from tightrope.dispatch.control import DispatchControl
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError
-from tightrope.ledger.changes import with_limit
 from tightrope.problem import Problem
 from tightrope.rows.arguments import Feedback
 from tightrope.runtime.control import Control
@@ -101,7 +100,7 @@ class Served(ABC):
                 self.policy.correct(entry.account, entry.amount, reason=entry.reason, time=entry.time)
             case entries.Limited():
                 # Not `set_limit`, which refuses some allowances that earlier releases took.
-                self.control.change_to(with_limit(self.policy.problem, entry.name, entry.allowance))
+                self.control.replay_limit(entry.name, entry.allowance)
             case entries.Configured():
                 self.control.change_to(Problem(**entry.problem))
                 self.declared = msgspec.json.encode(entry.declared)
@@ -136,7 +135,7 @@ class ServedDispatcher(Served):
         row = job.row or {}
         decision = self.policy.decide(row, time=now, explain=job.explain)
         self.made.append(entries.Dispatched([self._choice(decision, row)], read_as_spelled=False))
-        return messages.Dispatched(*msgspec.structs.astuple(decision))
+        return messages.Dispatched(*msgspec.structs.astuple(decision)[:5])
 
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
         choices, answers = [], []
@@ -144,7 +143,7 @@ class ServedDispatcher(Served):
             self.control.decide_in_turn(jobs.rows, now, jobs.explain), jobs.rows, strict=True
         ):
             choices.append(self._choice(decision, row))
-            answers.append(messages.Dispatched(*msgspec.structs.astuple(decision)))
+            answers.append(messages.Dispatched(*msgspec.structs.astuple(decision)[:5]))
         self.made.append(entries.Dispatched(choices, read_as_spelled=False))
         return messages.Decisions(answers)
 

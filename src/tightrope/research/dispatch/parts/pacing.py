@@ -206,3 +206,8 @@ def _learn_offline(state: Paced, job: Job, action: int, outcomes: Floats, weight
 @policy.refund.register(Paced)
 def _refund(state: Paced, ledger: Ledger, account: int, net_usage: float) -> None:
     policy.refund(state.auto, ledger, account, net_usage)
+
+
+@policy.count_waiting.register(Paced)
+def _count_waiting(state: Paced, action: int, change: float) -> None:
+    policy.count_waiting(state.auto, action, change)
