@@ -52,8 +52,9 @@ def _decide(
     state.options.suggested[0] = option
     if recorded != UNDECIDED:
         option = recorded % ENFORCED
-        if recorded >= ENFORCED and (k := first_unaffordable(state.job, state.ledger, option)) != ALLOWED:
-            state.options.barred[option], option = k, len(state.options.merits)
+        barred_by = first_unaffordable(state.job, state.ledger, option) if recorded >= ENFORCED else ALLOWED
+        if barred_by != ALLOWED:
+            state.options.barred[option], option = barred_by, len(state.options.merits)
     note_merits(state.options, option)
     if watch and step.books_outsized(state, option):
         for s in range(len(state.job.key_cells)):

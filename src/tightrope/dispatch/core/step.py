@@ -370,10 +370,16 @@ def _end(state: State, slot: int, reward: float) -> None:
 def expire(state: State) -> None:
     """End the decisions that have waited too long, as if empty final feedback had come."""
     now = state.ledger.clock[0].time
-    while (slot := overdue_slot(state.pending, now)) != NO_SLOT:
+    while True:
+        slot = overdue_slot(state.pending, now)
+        if slot == NO_SLOT:
+            break
         _absorb(state, slot, AWAIT if state.awaits_rewards else END)
         state.pending.counts[0].expired += 1
-    while (slot := overdue_slot(state.awaiting, now)) != NO_SLOT:
+    while True:
+        slot = overdue_slot(state.awaiting, now)
+        if slot == NO_SLOT:
+            break
         _reward_awaited(state, slot, math.nan, True)
 
 

@@ -1,0 +1,1 @@
+"""Budgets per key, and rolling limits: their quality, speed and memory."""
