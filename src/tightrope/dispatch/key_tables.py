@@ -39,7 +39,7 @@ def copy_lines(source: KeyStore, target: KeyStore, taken: Ints | slice, placed: 
 
 def worth_keeping(state: State, seat: int) -> Flags:
     """By number: would opening the key again give another account, or another price?"""
-    k, c = state.keys.seats[seat].account, state.keys.seats[seat].constraint
+    k = state.keys.seats[seat].account
     rule, ledger, accounts = state.ledger.rules[k], state.ledger, lines_of(state, seat).accounts
     balance, granted = column(accounts, "balance_sum")[:, 0], column(accounts, "granted")
     if rule.rolling:
@@ -51,7 +51,7 @@ def worth_keeping(state: State, seat: int) -> Flags:
     else:
         idle = np.zeros(len(balance), bool)
     keep: Flags = column(accounts, "opened") & (~idle | column(accounts, "has_override"))
-    waiting = state.pending.keys[column(state.pending.slots, "ticket") > 0, c]
+    waiting = state.pending.keys[column(state.pending.slots, "ticket") > 0, seat]
     keep[waiting[waiting > 0] - 1] = True
     return keep
 
