@@ -48,7 +48,10 @@ def _exchange_keys(old: Engine, new: Engine) -> None:
             names = old.row.directories[str(account.constraint.by)].names
             asleep[identity_of(account)] = key_tables.put_away(old.state, seat, names)
     new.dormant_keys = {
-        identity: table for identity, table in asleep.items() if identity in new.dormant.identities
+        identity: table
+        for identity, table in asleep.items()
+        if identity in new.dormant.identities
+        or (identity not in live and identity.key == "at_most" and key_tables.outlasts_its_period(table))
     }
     allowances = {account.name: account.allowance for account in was}
     for seat, (account, identity) in enumerate(zip(now, live, strict=True)):

@@ -77,6 +77,12 @@ def put_away(state: State, seat: int, names: list[str]) -> KeyTable:
     return KeyTable([names[number] for number in opened.tolist()], store)
 
 
+def outlasts_its_period(table: KeyTable) -> bool:
+    """Has any key an allowance of its own, or a debt?"""
+    accounts = table.store.accounts
+    return bool(column(accounts, "has_override").any() or (column(accounts, "balance_sum")[:, 0] < 0.0).any())
+
+
 def without(table: KeyTable, key: str) -> KeyTable:
     kept = [line for line, name in enumerate(table.names) if name != key]
     return KeyTable([table.names[line] for line in kept], _selected(table.store, kept))

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence, ValuesView
 import msgspec
 
 from tightrope.errors import InputError, hint, looks_like_a_number, shown
-from tightrope.ledger import entries, periods
+from tightrope.ledger import entries, periods, windows
 from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger, shortfall
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.rewinding import rewind
@@ -42,6 +42,9 @@ def _time_of_slip(ledger: Ledger, k: int, amount: float) -> float:
     In the open period it would free the allowances of all the periods that the slip had blocked.
     """
     account, sign = ledger.accounts[k], ledger.rules[k].sign
+    if ledger.rules[k].rolling and amount < 0.0:
+        # In the latest bucket it would not lift the slip, but would hide the usage that comes next.
+        return windows.time_holding(ledger, k, -amount)
     if abs(amount) > OUTSIZED * abs(account.granted):
         for position in range(account.forgotten, account.closings):
             closing = ledger.closings[k, position % CLOSINGS_KEPT]

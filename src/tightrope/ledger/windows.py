@@ -54,6 +54,16 @@ def book(ledger: Ledger, k: int, amount: float, time: float) -> None:
         ledger.windows[k, bucket % BUCKETS] += min(max(amount, -most), most)
 
 
+def time_holding(ledger: Ledger, k: int, amount: float) -> float:
+    """A time in the oldest bucket that has this much usage; minus infinity, before the window, if none has."""
+    rule, account = ledger.rules[k], ledger.accounts[k]
+    least = min(amount, WILD * account.unit) * (1.0 - 1e-9)
+    for age in range(BUCKETS - 1, -1, -1):
+        if ledger.windows[k, (account.bucket - age) % BUCKETS] >= least:
+            return float((account.bucket - age + 0.5) * rule.length / (BUCKETS - 1) - 4e9)
+    return -math.inf
+
+
 def rewind(ledger: Ledger, k: int) -> None:
     """After the clock has gone back, all that is in the window counts as just used."""
     account, now = ledger.accounts[k], bucket_at(ledger.rules[k], ledger.clock[0].time)
