@@ -151,8 +151,9 @@ def test_any_value_is_accepted_for_good_or_refused_clearly(key, value):
         assert repr(tr.Problem(**stated.to_keys())) == repr(stated)
 
 
-def test_the_docstring_example():
-    assert doctest.testmod(statement) == (0, 2)
+def test_the_docstring_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert doctest.testmod(statement) == (0, 6)
 
 
 def test_stating_a_problem_loads_no_compiler_or_table_library():
