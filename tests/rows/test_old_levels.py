@@ -14,7 +14,7 @@ from tightrope.persistence.format import decode, encode
 from tightrope.rows import fields
 from tightrope.service import messages
 from tightrope.service.journal import entries
-from tightrope.service.journal.served import ServedDispatcher
+from tightrope.service.journal.dispatching import ServedDispatcher
 
 KEYS = {"context": {"size": "number", "tier": "category", "zone": "category"}}
 HISTORIES = {

@@ -30,6 +30,19 @@ hold = { small = 1, large = 5 }
 """
 FOR_THE_RUN = "horizon = 1000" + ROUTER.replace('"day"', '"run"')
 """A test on the real clock that ran over midnight would see a new day's budget."""
+TEAMS = """
+kind = "dispatch"
+actions = ["small", "large"]
+context = { words = "number" }
+
+[constraints.team]
+by = "team"
+at_most = 10
+per = "day"
+hard = true
+late = true
+hold = { small = 1, large = 5 }
+"""
 PLANNER = """
 kind = "allocate"
 variables = { east = { max = 10 }, west = { max = 10 } }

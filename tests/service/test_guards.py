@@ -11,7 +11,7 @@ from tests.service.cases import ROW, Remote, logged
 from tightrope.service.http.access import Access
 from tightrope.service.http.routes import OPERATIONS
 from tightrope.service.journal import queue
-from tightrope.service.journal.served import ServedDispatcher
+from tightrope.service.journal.dispatching import ServedDispatcher
 from tightrope.service.messages import LARGEST_BATCH, LARGEST_BODY
 from tightrope.service.stores.sqlite import SqliteStore
 

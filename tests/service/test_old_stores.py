@@ -26,7 +26,7 @@ def kept(version):
 
 
 def write_present_format(folder):
-    """Monday is in the snapshots. Tuesday, with every kind of entry, is only in the journal."""
+    """Monday is in the snapshots. Tuesday, with every kind of entry that format 1 had, is only in the journal."""
     stores.CHUNK_BYTES = 1000
     Follower.tidy = lambda self, now: None
     for day, now in [("monday", Local.MONDAY), ("tuesday", TUESDAY)]:

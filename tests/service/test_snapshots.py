@@ -11,8 +11,8 @@ from tests.service.test_old_stores import PROBLEMS, TUESDAY, kept
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.service import messages
 from tightrope.service.journal import follower, queue
+from tightrope.service.journal.dispatching import ServedDispatcher
 from tightrope.service.journal.replica import Request
-from tightrope.service.journal.served import ServedDispatcher
 from tightrope.service.stores import sqlite
 from tightrope.service.stores import store as stores
 from tightrope.service.stores.store import Stored

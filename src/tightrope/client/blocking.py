@@ -7,12 +7,14 @@ from typing import Self
 import httpx
 
 from tightrope.client import calls
+from tightrope.client.accounts import RemoteAccounts
 from tightrope.client.attempts import Answer, Attempts, Target
 from tightrope.client.calls import Call, Result
 from tightrope.client.connections import Connections
 from tightrope.ledger.calendar import Time
 from tightrope.problem.values import PerItem
 from tightrope.rows.arguments import Row, Usage
+from tightrope.service.messages import PastDecision
 from tightrope.types import AccountStatement, Decision
 
 
@@ -52,8 +54,11 @@ class Client:
         return f"<tightrope.Client of {self._target.policy!r}>"
 
     @property
-    def accounts(self) -> dict[str, AccountStatement]:
-        return self._make(calls.status()).constraints
+    def accounts(self) -> Mapping[str, AccountStatement]:
+        """Every account, by name. With over 1,000 keys, each is read only when it is asked for."""
+        status = self._make(calls.status())
+        is_whole = len(status.constraints) == status.count_accounts()
+        return status.constraints if is_whole else RemoteAccounts(status, self._make)
 
     @property
     def rounds(self) -> int:
@@ -86,6 +91,62 @@ class Client:
             Whether a decision carries each action's `Option`.
         """
         return self._make(calls.decide_many(rows, explain)).decisions
+
+    def record(
+        self,
+        row: Row | None,
+        action: str,
+        probability: float | None = None,
+        *,
+        enforce: bool = False,
+        explain: bool = False,
+    ) -> Decision:
+        """Book an action that someone else chose. Its `suggested` is what the policy would have chosen.
+
+        Parameters
+        ----------
+        row, explain
+            As in `decide`.
+        action
+            The action that was taken.
+        probability
+            The chance that it had, if that is known.
+        enforce
+            Decline the job if the action would break a hard limit. Otherwise it is booked, as a breach.
+        """
+        return calls.as_decision(self._make(calls.record(row, action, probability, enforce, explain)))
+
+    def settle(self, id: str, usage: Usage | None = None) -> None:
+        """Give a decision its bill, which ends its holds, and leave it open for its reward.
+
+        Parameters
+        ----------
+        id
+            The `id` of a pending decision.
+        usage
+            Late usage, by constraint. A hold that gets none is charged in full.
+        """
+        self._make(calls.settle(id, usage))
+
+    def look_up(self, id: str) -> PastDecision:
+        """A past decision: its `time`, `row`, `action`, `probability`, `state`, `usage`, and `reward` or `cost`.
+
+        Parameters
+        ----------
+        id
+            The `id` of a decision that the store still keeps.
+        """
+        return self._make(calls.look_up(id))
+
+    def delete_key(self, account: str) -> None:
+        """Delete a key with its data, in the policy and in the store's journal.
+
+        Parameters
+        ----------
+        account
+            One of the key's accounts, such as "team[search]".
+        """
+        self._make(calls.delete_key(account))
 
     def learn(
         self,
@@ -157,7 +218,7 @@ class Client:
         """
         self._make(calls.correct(account, amount, reason, time))
 
-    def set_limit(self, name: str, allowance: PerItem) -> None:
+    def set_limit(self, name: str, allowance: PerItem | None) -> None:
         """Change the allowance of a constraint or an account.
 
         Parameters
@@ -165,7 +226,7 @@ class Client:
         name
             A constraint, or one account of it.
         allowance
-            The new allowance, as the problem would state it.
+            The new allowance, as the problem would state it. For a key's account, None ends its override.
         """
         self._make(calls.set_limit(name, allowance))
 

@@ -1,9 +1,10 @@
 """Each call of a client, checked and put as a request to one policy."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date
 from typing import Any, Generic, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import msgspec
 import numpy as np
@@ -17,7 +18,7 @@ from tightrope.rows import arguments
 from tightrope.rows.arguments import Row, Usage
 from tightrope.rows.fields import read_number
 from tightrope.service import messages
-from tightrope.types import Decision
+from tightrope.types import AccountStatement, Decision
 
 Result = TypeVar("Result")
 
@@ -63,6 +64,49 @@ def decide_many(rows: Iterable[Row], explain: bool) -> Call[Decisions]:
     return Call("POST", "/batch/decisions", body, Decisions, left_out)
 
 
+def record(
+    row: Row | None, action: str, probability: float | None, enforce: bool, explain: bool
+) -> Call[messages.Recorded]:
+    left_out: dict[str, str] = {}
+    body = {
+        "row": None if row is None else sendable(row, left_out),
+        "action": checks.name("action", action),
+        "probability": None if probability is None else checks.number("probability", probability),
+        "enforce": checks.flag("enforce", enforce),
+        "explain": checks.flag("explain", explain),
+    }
+    return Call("POST", "/records", body, messages.Recorded, left_out)
+
+
+def as_decision(answer: messages.Recorded) -> Decision:
+    """JSON has null for the library's NaN."""
+    decision = Decision(**msgspec.structs.asdict(answer))
+    return msgspec.structs.replace(decision, probability=answer.probability or math.nan)
+
+
+def settle(id: str, usage: Usage | None) -> Call[messages.Done]:
+    body = {"usage": _outcome(None, None, usage)["usage"]}
+    return Call("POST", f"{_decision(id)}/usage", body, messages.Done)
+
+
+def look_up(id: str) -> Call[messages.PastDecision]:
+    return Call("GET", _decision(id), None, messages.PastDecision)
+
+
+def account(name: str) -> Call[AccountStatement]:
+    return Call("GET", _account(name), None, AccountStatement)
+
+
+def keys(constraint: str, after: str) -> Call[messages.KeysPage]:
+    return Call(
+        "GET", f"/keys?{urlencode({'constraint': constraint, 'after': after})}", None, messages.KeysPage
+    )
+
+
+def delete_key(account: str) -> Call[messages.Done]:
+    return Call("DELETE", _account(account), None, messages.Done)
+
+
 def learn(id: str, reward: Any, cost: Any, usage: Usage | None, final: bool) -> Call[messages.Done]:
     body = {**_outcome(reward, cost, usage), "final": checks.flag("final", final)}
     return Call("POST", f"{_decision(id)}/feedback", body, messages.Done)
@@ -91,14 +135,20 @@ def correct(account: str, amount: float, reason: str, time: Time | None) -> Call
     return Call("POST", "/corrections", body, messages.Done)
 
 
-def set_limit(name: str, allowance: PerItem) -> Call[messages.Done]:
-    body = {"name": checks.name("name", name), "allowance": _allowance("allowance", allowance)}
+def set_limit(name: str, allowance: PerItem | None) -> Call[messages.Done]:
+    stated = None if allowance is None else _allowance("allowance", allowance)
+    body = {"name": checks.name("name", name), "allowance": stated}
     return Call("POST", "/limits", body, messages.Done)
 
 
 def rewind(time: Time, reason: str) -> Call[messages.Done]:
     body = {"time": _moment(time), "reason": checks.name("reason", reason)}
     return Call("POST", "/rewind", body, messages.Done)
+
+
+def _account(name: str) -> str:
+    # Half a character is sent as it is, for the service to refuse.
+    return f"/account?{urlencode({'name': checks.name('account', name)}, errors='surrogatepass')}"
 
 
 def _decision(id: str) -> str:

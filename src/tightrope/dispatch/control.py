@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
-from tightrope.dispatch.core.pending import NO_SLOT, RETIRED, TAG_BITS, needs_resizing, take_slot
+from tightrope.dispatch.core.pending import NO_SLOT, RETIRED, TAG_BITS, find_slot, needs_resizing, take_slot
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.dispatch.engine import Engine
+from tightrope.dispatch.feedback import check_batch
 from tightrope.dispatch.key_accounts import KeyAccounts
 from tightrope.errors import InputError
 from tightrope.rows.arguments import Feedback, Row, id_prefix, parse_id
 from tightrope.runtime.control import Control
-from tightrope.types import Decision
+from tightrope.types import AccountStatement, Decision
 
 _Result = TypeVar("_Result")
 
@@ -28,6 +29,10 @@ class Awaited(NamedTuple):
     reward: float | None
     """The parts so far, as the policy maximises them."""
     context: bytes
+
+
+def round_of(id: str) -> int:
+    return parse_id(id)[0] >> TAG_BITS
 
 
 class DispatchControl(Control[Dispatcher]):
@@ -54,14 +59,51 @@ class DispatchControl(Control[Dispatcher]):
         round_number, tag = divmod(ticket, 2**TAG_BITS)
         if round_number != policy._engine.rounds + 1 or (tag == 0) != (action is None):
             raise InputError(f"decision {id} does not follow from the ones before it")
-        if (engine := policy._engine).unsized or engine.row.is_crowded():
+        if (engine := policy._engine).unsized:
             policy._adopt(engine := engine.fitting([row]))
         cells = engine.read(row, engine.state.cells)
         policy._decide(cells, time, False, False, (issuer, policy._choices.index(action), tag))
 
+    @property
+    def is_crowded(self) -> bool:
+        """Would the next decision first drop the idle keys? `restore` leaves that to `sweep`."""
+        row = self.policy._engine.row
+        return bool(row.directories) and row.is_crowded()
+
+    def sweep(self) -> None:
+        self.replace_engine(Engine.without_idle_keys)
+
+    def fit(self, batch: Sequence[Row]) -> None:
+        """Before restoring rows that were decided together."""
+        if self.policy._engine.unsized:
+            self.policy._adopt(self.policy._engine.fitting(batch))
+
+    def settle_in_turn(self, batch: Sequence[Feedback]) -> None:
+        """If one bill is bad, none is taken. The caller has the policy to itself, as for `decide_in_turn`."""
+        if len(batch) > 1:
+            check_batch(self.policy._engine, batch, final=True)
+        for bill in batch:
+            self.policy.settle(bill.id, bill.usage)
+
+    def state_of(self, id: str, now: float) -> Literal["pending", "settled"] | None:
+        """None if the decision would not be in memory at `now`."""
+
+        def look(engine: Engine) -> Literal["pending", "settled"] | None:
+            if find_slot(engine.state.pending, *parse_id(id)) != NO_SLOT:
+                return "pending"
+            return None if find_slot(engine.state.awaiting, *parse_id(id)) == NO_SLOT else "settled"
+
+        return self.policy._read(look, lambda: now)
+
+    def unkeyed_status_at(self, now: float) -> tuple[int, dict[str, AccountStatement]]:
+        """`status_at`, without the cost of reading every key."""
+        return self.policy._read(lambda engine: (engine.waiting, engine.unkeyed_statements()), lambda: now)
+
     def take_awaiting(self) -> list[Awaited]:
         """Hand over the decisions that await only a reward, oldest first, to be kept elsewhere."""
         engine, table = self.policy._engine, self.policy._engine.state.awaiting
+        if not table.chain["count"][0]:  # type: ignore[index]
+            return []
         slots, slot, taken = [], table.links[NO_SLOT].newer, []
         while slot != NO_SLOT:
             ticket, issuer, action, time, reward, rewarded, _ = table.slots[slot].item()  # type: ignore[attr-defined]
@@ -70,8 +112,7 @@ class DispatchControl(Control[Dispatcher]):
             taken.append(Awaited(id, name, time, reward if rewarded else None, context))
             slots.append(slot)
             slot = table.links[slot].newer
-        if slots:
-            self.policy._calls.take_awaiting(np.array(slots, np.int64))
+        self.policy._calls.take_awaiting(np.array(slots, np.int64))
         return taken
 
     def put_back(self, decision: Awaited) -> None:

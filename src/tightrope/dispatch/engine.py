@@ -255,6 +255,9 @@ class Engine(runtime.Engine):
         engine.state = engine.state._replace(pending=old.pending._replace(keys=numbers))
         return engine
 
+    def without_idle_keys(self) -> Self:
+        return self.keeping_keys(lambda seat: key_tables.worth_keeping(self.state, seat), sweep=True)
+
     def _grow_model(self) -> None:
         old, levels = self.state, self.capacity.levels
         levels = min(levels + max(16, levels // 2, 2 * old.job.categories), MOST_LEVELS)
@@ -313,9 +316,7 @@ class Engine(runtime.Engine):
     def fitting(self, rows: Iterable[object]) -> Self:
         """This engine; or a copy that can read the rows, if they bring a column's first vector or keys are many."""
         if self.row.is_crowded():
-            return self.keeping_keys(
-                lambda seat: key_tables.worth_keeping(self.state, seat), sweep=True
-            ).fitting(rows)
+            return self.without_idle_keys().fitting(rows)
         lengths: dict[str, int] = {}
         for row in rows:
             for name in self.unsized:

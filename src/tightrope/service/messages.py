@@ -1,11 +1,12 @@
 """What callers send and receive, and the limits on it."""
 
-from typing import Annotated, Any, TypeAlias
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, TypeAlias
 
 from msgspec import UNSET, Meta, Struct, UnsetType
 
-from tightrope.errors import InputError
-from tightrope.types import AccountStatement, Explanation, Option
+from tightrope.errors import InputError, shown
+from tightrope.types import AccountStatement, Explanation, KeySummary, Option
 
 LARGEST_BODY = 8 * 2**20
 LARGEST_BATCH = 1000
@@ -26,6 +27,16 @@ Cell: TypeAlias = (
 Row: TypeAlias = dict[str, Cell]
 Amount: TypeAlias = float | bool | None
 _Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
+
+
+class NotFoundError(InputError):
+    """The policy has no such account, or no longer keeps such a decision."""
+
+
+def account_among(accounts: Mapping[str, AccountStatement], name: str) -> AccountStatement:
+    if name not in accounts:
+        raise NotFoundError(f"there is no account {shown(name)}")
+    return accounts[name]
 
 
 def checked_token(token: str) -> str:
@@ -50,6 +61,45 @@ class Jobs(_Body):
 
     rows: Annotated[list[Row], Meta(max_length=LARGEST_BATCH)]
     explain: bool = False
+
+
+class Record(_Body):
+    """An action that someone else chose. With `enforce`, it is declined if it would break a hard limit."""
+
+    action: str
+    row: Row | None = None
+    probability: float | None = None
+    enforce: bool = False
+    explain: bool = False
+
+
+class Bill(_Body):
+    """Late usage, by constraint. It ends the decision's holds, and leaves it open for its reward."""
+
+    usage: dict[str, Amount] | None = None
+
+
+class DecisionBill(_Body):
+    """One decision's bill in a batch."""
+
+    id: str
+    usage: dict[str, Amount] | None = None
+
+
+class Bills(_Body):
+    """Bills for several decisions. If one is bad, none is taken."""
+
+    bills: Annotated[list[DecisionBill], Meta(max_length=LARGEST_BATCH)]
+
+
+class AccountQuery(_Body):
+    name: Annotated[_Name, Meta(description="An account, such as team[search]")]
+
+
+class KeysQuery(_Body):
+    constraint: Annotated[_Name, Meta(description="A constraint with `by`")]
+    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
+    limit: Annotated[int, Meta(ge=1, le=LARGEST_BATCH)] = LARGEST_BATCH
 
 
 class Feedback(_Body):
@@ -88,10 +138,10 @@ class Correction(_Body):
 
 
 class Limit(_Body):
-    """A new allowance for the constraint or account `name`."""
+    """A new allowance for the constraint or account `name`. For a key's account, null ends its override."""
 
     name: _Name
-    allowance: float | str | dict[str, float | str]
+    allowance: float | str | dict[str, float | str] | None
 
 
 class Rewind(_Body):
@@ -113,6 +163,46 @@ class Dispatched(Struct, omit_defaults=True, gc=False):
     probability: float
     declined_by: str | None = None
     explanation: dict[str, Option] | None = None
+    ranking: list[str] | UnsetType = UNSET
+
+
+class Recorded(Struct, omit_defaults=True, gc=False):
+    """A decision, with what the policy would have chosen and used. `probability` is null unless it was given."""
+
+    id: str
+    action: str | None
+    probability: float | None
+    ranking: list[str]
+    suggested: str | None
+    suggested_usage: dict[str, float]
+    declined_by: str | None = None
+    explanation: dict[str, Option] | None = None
+
+
+class PastDecision(Struct, kw_only=True):
+    """A decision, and its feedback so far. `time` is in seconds since 1970, and `usage` has the bills.
+
+    `row` has the columns that the policy reads. It is null if its key was deleted, or the journal has dropped it.
+    """
+
+    id: str
+    time: float
+    row: dict[str, Any] | None
+    action: str | None
+    probability: float | None
+    state: Literal["declined", "pending", "settled", "ended", "cancelled", "expired"]
+    usage: dict[str, float] = {}
+    reward: float | None = None
+    cost: float | None = None
+    is_record: bool = False
+    suggested: str | None = None
+
+
+class KeysPage(Struct):
+    """Accounts in the order of their keys. `next` is null on the last page."""
+
+    accounts: dict[str, AccountStatement]
+    next: str | None
 
 
 class Allocated(Struct, omit_defaults=True):
@@ -128,7 +218,10 @@ class Decisions(Struct):
 
 
 class Status(Struct):
-    """A policy as it stands, with each account by name."""
+    """A policy as it stands, with each account by name; of over 1,000 keys, only those nearest their limits.
+
+    `keys` sums up each constraint with `by`. With many keys, their figures may be `keys_age` seconds old.
+    """
 
     name: str
     kind: str
@@ -136,6 +229,15 @@ class Status(Struct):
     rounds: int
     pending: int
     constraints: dict[str, AccountStatement]
+    keys: dict[str, KeySummary] = {}
+    keys_age: float = 0.0
+
+    def unkeyed(self) -> dict[str, AccountStatement]:
+        listed = self.constraints.items()
+        return {name: account for name, account in listed if name.partition("[")[0] not in self.keys}
+
+    def count_accounts(self) -> int:
+        return len(self.unkeyed()) + sum(summary.keys for summary in self.keys.values())
 
 
 class Statuses(Struct, omit_defaults=True):

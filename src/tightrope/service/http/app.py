@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from hashlib import blake2b
 from http import HTTPStatus
 from time import perf_counter
 from typing import Any, TypeAlias
+from urllib.parse import parse_qsl
 
 import msgspec
 from starlette.routing import Route, Router
@@ -29,9 +30,11 @@ _JSON = {b"content-type": b"application/json"}
 _REPLAYED = _JSON | {b"idempotent-replayed": b"true"}
 # Sorted, since a caller may serialise the same request anew for its retry.
 _canonical = msgspec.json.Encoder(order="sorted").encode
+_ANY = "*"
 _TOO_DEEP = "the body's lists or objects are nested too deeply"
 
 _Reply: TypeAlias = tuple[int, Headers, bytes]
+_Counter: TypeAlias = Callable[[int, float], None]
 _Handler: TypeAlias = Callable[[Scope, Headers, Receive], Awaitable[_Reply]]
 
 
@@ -46,6 +49,8 @@ def _failure_of(error: Exception) -> _Reply:
             return _failure(error.status, str(error), error.headers)
         case NotPendingError():
             return _failure(404, str(error), type=messages.NOT_PENDING)
+        case messages.NotFoundError():
+            return _failure(404, str(error))
         case InputError():
             return _failure(422, str(error))
         case UnavailableError():
@@ -60,29 +65,27 @@ class _Endpoint:
     """What every route shares: the checks of the caller and the method, errors as problem+json, and timing."""
 
     def __init__(
-        self,
-        verb: str | None,
-        handler: _Handler,
-        check: Callable[[Headers], None],
-        count: Callable[[int, float], None],
+        self, by_verb: Mapping[str, tuple[_Handler, _Counter]], check: Callable[[Headers], None]
     ) -> None:
-        self._verbs = ("GET", "HEAD") if verb == "GET" else (verb,) if verb else ()
-        self._handler, self._check, self._count = handler, check, count
+        """The verb `_ANY` stands for all."""
+        self._by_verb = {**by_verb, "HEAD": by_verb["GET"]} if "GET" in by_verb else by_verb
+        self._first, self._check = next(iter(by_verb.values())), check
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(scope["headers"])
+        handler, count = self._by_verb.get(scope["method"], self._first)
         try:
-            if self._verbs and scope["method"] not in self._verbs:
-                allowed = ", ".join(self._verbs)
+            if scope["method"] not in self._by_verb and _ANY not in self._by_verb:
+                allowed = ", ".join(self._by_verb)
                 raise RefusalError(405, f"this route takes {allowed}", {b"allow": allowed.encode()})
             self._check(headers)
-            status, stated, body = await self._handler(scope, headers, receive)
+            status, stated, body = await handler(scope, headers, receive)
         except Exception as error:
             status, stated, body = _failure_of(error)
         length = b"content-length", b"%d" % len(body)
         await send({"type": "http.response.start", "status": status, "headers": [*stated.items(), length]})
         await send({"type": "http.response.body", "body": body})
-        self._count(status, perf_counter() - started)
+        count(status, perf_counter() - started)
 
 
 class _Service:
@@ -99,6 +102,8 @@ class _Service:
         if decoder is not None:
             size = len(content := await read_json(headers, receive))
             arguments.append(_decoded(decoder, content))
+        elif operation.query is not None:
+            arguments.append(_query(operation.query, scope["query_string"]))
         if operation.verb != "GET" and (key := idempotency_key(headers)):
             request.key, request.fingerprint = key, _fingerprint(operation.method, arguments)
         await self._queue.submit(request, size)
@@ -167,6 +172,16 @@ def _decoded(decoder: Any, content: bytes) -> Any:
         raise InputError(_TOO_DEEP) from None
 
 
+def _query(kind: Any, text: bytes) -> Any:
+    try:
+        pairs = parse_qsl(text.decode(), keep_blank_values=True, errors="strict")
+        if len(dict(pairs)) < len(pairs):
+            raise ValueError("a parameter is given twice")
+        return msgspec.convert(dict(pairs), kind, strict=False)
+    except ValueError as error:
+        raise InputError(f"{str(error)[:300]}; the query takes {', '.join(kind.__struct_fields__)}") from None
+
+
 def _fingerprint(method: str, arguments: list[Any]) -> bytes:
     try:
         return blake2b(_canonical([method, arguments]), digest_size=16).digest()
@@ -187,14 +202,17 @@ def _answer(request: Request) -> bytes:
 def application(names: list[str], queue: Queue, access: Access, metrics: Metrics) -> ASGIApp:
     service = _Service(names, queue, access, metrics)
 
-    def endpoint(verb: str | None, name: str, handler: _Handler, is_open: bool = False) -> _Endpoint:
+    def endpoint(verb: str, name: str, handler: _Handler, is_open: bool = False) -> _Endpoint:
         return _Endpoint(
-            verb, handler, access.check_host if is_open else access.check, metrics.counter_for(name)
+            {verb: (handler, metrics.counter_for(name))}, access.check_host if is_open else access.check
         )
 
-    def policy_route(operation: Operation) -> Route:
-        handler = partial(service.act, operation, operation.body and msgspec.json.Decoder(operation.body))
-        return Route(PREFIX + operation.path, endpoint(operation.verb, operation.method, handler))
+    def policy_route(path: str) -> Route:
+        by_verb = {}
+        for each in (each for each in OPERATIONS if each.path == path):
+            handler = partial(service.act, each, each.body and msgspec.json.Decoder(each.body))
+            by_verb[each.verb] = handler, metrics.counter_for(each.method)
+        return Route(PREFIX + path, _Endpoint(by_verb, access.check))
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:
@@ -203,7 +221,7 @@ def application(names: list[str], queue: Queue, access: Access, metrics: Metrics
         _log.info("stopped")
 
     routes = [
-        *map(policy_route, OPERATIONS),
+        *map(policy_route, dict.fromkeys(operation.path for operation in OPERATIONS)),
         Route("/v1/policies", endpoint("GET", "policies", service.policies)),
         Route(ACCEPT_CLOCK, endpoint("POST", "accept_clock", service.accept_clock)),
         Route("/metrics", endpoint("GET", "metrics", service.metrics)),
@@ -211,5 +229,5 @@ def application(names: list[str], queue: Queue, access: Access, metrics: Metrics
         Route("/openapi.json", endpoint("GET", "openapi", service.schema, is_open=True)),
         Route("/", endpoint("GET", "dashboard", service.page, is_open=True)),
     ]
-    unknown = endpoint(None, "unknown", _no_route, is_open=True)
+    unknown = endpoint(_ANY, "unknown", _no_route, is_open=True)
     return Router(routes, redirect_slashes=False, default=unknown, lifespan=lifespan)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import accumulate
 from typing import Any
 
@@ -23,6 +23,15 @@ _OF_ACCOUNTS = {
     "shortfall": "How far the balance is beyond the overdraft",
     "breaches": "Entries that took a hard balance beyond its overdraft",
     "overruns": "Late usages above their hold",
+}
+_OF_KEYS = {
+    "keys": ("keys", "Keys that have an account"),
+    "allowance": ("keys_allowance", "All the keys' allowance so far"),
+    "used": ("keys_used", "All usage charged to the keys"),
+    "held": ("keys_held", "Set aside for the keys' late usage"),
+    "short": ("keys_short", "Keys that are beyond their limit"),
+    "breaches": ("keys_breaches", "Entries that took a key's hard balance beyond its overdraft"),
+    "refused": ("keys_refused", "The keys' jobs that were declined because no action fitted"),
 }
 _OF_POLICIES = {"rounds": "Rounds so far", "pending": "Decisions that wait for feedback"}
 _OF_CONDITIONS = {
@@ -57,13 +66,15 @@ class Metrics(Collector):
 
         return count
 
-    def count_decisions(self, answers: Sequence[tuple[str, Any]]) -> None:
-        for policy, answer in answers:
+    def count_decisions(self, answers: Sequence[tuple[str, Set[str], Any]]) -> None:
+        for policy, keyed, answer in answers:
             for each in answer.decisions if isinstance(answer, messages.Decisions) else (answer,):
-                if not isinstance(each, messages.Dispatched):
+                if not isinstance(each, (messages.Dispatched, messages.Recorded)):
                     continue
                 if each.action is None:
-                    self._declines[policy, each.declined_by or ""] += 1
+                    # A key is never a label, since there is no bound on their number.
+                    constraint = (account := each.declined_by or "").partition("[")[0]
+                    self._declines[policy, constraint if constraint in keyed else account] += 1
                 else:
                     self._actions[policy, each.action] += 1
 
@@ -118,5 +129,12 @@ class Metrics(Collector):
             gauge = GaugeMetricFamily(f"tightrope_{name}", meaning, labels=["policy", "account"])
             for status in self._statuses or ():
                 for account, statement in status["constraints"].items():
-                    gauge.add_metric([status["name"], account], statement[name] or 0.0)
+                    if account.partition("[")[0] not in status["keys"]:
+                        gauge.add_metric([status["name"], account], statement[name] or 0.0)
+            yield gauge
+        for field, (name, meaning) in _OF_KEYS.items():
+            gauge = GaugeMetricFamily(f"tightrope_{name}", meaning, labels=["policy", "constraint"])
+            for status in self._statuses or ():
+                for constraint, summary in status["keys"].items():
+                    gauge.add_metric([status["name"], constraint], summary[field] or 0.0)
             yield gauge

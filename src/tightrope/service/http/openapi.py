@@ -12,7 +12,7 @@ from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Oper
 _FAILURES = {
     401: "The token is missing or wrong",
     403: "The Host or Origin is not allowed",
-    404: "There is no such policy, or the decision is not pending",
+    404: "There is no such policy, account or decision, or the decision is not pending",
     413: "The body is too large",
     415: "The body is not sent as JSON",
     422: "The request cannot be used, and changed nothing",
@@ -120,4 +120,10 @@ def _parameters(operation: Operation, names: Sequence[str]) -> list[dict[str, An
         {"name": name, "in": "path", "required": True, "schema": {"type": "string", **bounds}}
         for name, bounds in in_path.items()
     ]
+    if operation.query:
+        (query,) = msgspec.json.schema_components([operation.query])[1].values()
+        parameters += [
+            {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+            for name, schema in query["properties"].items()
+        ]
     return parameters if operation.verb == "GET" else [*parameters, _KEY]

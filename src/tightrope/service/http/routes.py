@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from tightrope.service import messages
+from tightrope.types import AccountStatement
 
 PREFIX = "/v1/policies/{name}"
 ACCEPT_CLOCK = "/v1/clock/accept"
@@ -17,6 +18,8 @@ class Operation(NamedTuple):
     body: Any
     answer: Any
     status: int = 200
+    query: Any = None
+    """Keys go here and not in the path, where a proxy would tidy their slashes and dots."""
 
 
 OPERATIONS = (
@@ -37,6 +40,13 @@ OPERATIONS = (
         messages.Feedback,
         messages.Done,
     ),
+    Operation(
+        "POST", "/decisions/{id}/usage", "settle", "Give a decision its bill", messages.Bill, messages.Done
+    ),
+    Operation(
+        "POST", "/records", "record", "Book someone else's choice", messages.Record, messages.Recorded, 201
+    ),
+    Operation("GET", "/decisions/{id}", "look_up", "A past decision", None, messages.PastDecision),
     Operation("DELETE", "/decisions/{id}", "cancel", "Cancel a pending decision", None, messages.Done),
     Operation(
         "POST",
@@ -54,6 +64,30 @@ OPERATIONS = (
         "Give several decisions feedback",
         messages.Outcomes,
         messages.Done,
+    ),
+    Operation(
+        "POST", "/batch/usage", "settle_many", "Give several decisions bills", messages.Bills, messages.Done
+    ),
+    Operation(
+        "GET",
+        "/keys",
+        "keys",
+        "A page of a constraint's keys",
+        None,
+        messages.KeysPage,
+        query=messages.KeysQuery,
+    ),
+    Operation(
+        "GET", "/account", "account", "One account", None, AccountStatement, query=messages.AccountQuery
+    ),
+    Operation(
+        "DELETE",
+        "/account",
+        "delete_key",
+        "Delete a key with its data",
+        None,
+        messages.Done,
+        query=messages.AccountQuery,
     ),
     Operation(
         "POST", "/corrections", "correct", "Mend an account's usage", messages.Correction, messages.Done

@@ -16,7 +16,6 @@ from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.runtime.control import Control
 from tightrope.service.journal.follower import Follower
-from tightrope.service.journal.served import serve
 from tightrope.service.stores.store import Line
 
 _log = logging.getLogger("tightrope.service")
@@ -67,7 +66,7 @@ def _first(problem: Problem, saved: Dispatcher | Allocator | None) -> Dispatcher
 def load_or_create(declared: Declared, follower: Follower, snapshot_position: int | None) -> None:
     name = follower.name
     if snapshot_position is None:
-        follower.create(serve(name, declared.first, msgspec.json.encode(declared.problem.to_keys())))
+        follower.create(declared.first, msgspec.json.encode(declared.problem.to_keys()))
         _log.info("policy created", extra={"fields": {"policy": name}})
     else:
         follower.catch_up(snapshot_position)

@@ -5,11 +5,20 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import Struct
 
+from tightrope.dispatch.control import Awaited
+
 Row: TypeAlias = dict[str, Any]
 
 
 class _Entry(Struct, tag=str.lower, tag_field="entry", omit_defaults=True, gc=False):
     pass
+
+
+class Record(Struct, gc=False):
+    """Of a choice that someone else made."""
+
+    probability: float | None
+    suggested: str | None
 
 
 class Choice(Struct, omit_defaults=True, gc=False):
@@ -18,6 +27,9 @@ class Choice(Struct, omit_defaults=True, gc=False):
     action: str | None
     probabilities: dict[str, float] | None = None
     """Of the actions that had any; None if the choice was certain."""
+    record: Record | None = None
+    is_erased: bool = False
+    """Its key has been deleted, and the row with it."""
 
 
 class Dispatched(_Entry):
@@ -42,6 +54,27 @@ class Lesson(Struct, omit_defaults=True, gc=False):
 class Learned(_Entry):
     lessons: list[Lesson]
     final: bool = True
+    awaited: list[Awaited] = []
+    """Those of the decisions that waited in the store, so that a replay needs only the journal."""
+
+
+class Settled(_Entry):
+    lessons: list[Lesson]
+    awaited: list[Awaited] = []
+
+
+class Lapsed(_Entry):
+    """Decisions that waited in the store past `reward_timeout`, and have a reward to learn all the same."""
+
+    awaited: list[Awaited]
+
+
+class Swept(_Entry):
+    """Idle keys were dropped."""
+
+
+class Erased(_Entry):
+    """A key was deleted, or this entry was about one. A snapshot always has it, so it is never replayed."""
 
 
 class Observed(_Entry):
@@ -89,6 +122,10 @@ Entry: TypeAlias = (
     Dispatched
     | Allocated
     | Learned
+    | Settled
+    | Lapsed
+    | Swept
+    | Erased
     | Observed
     | Cancelled
     | Corrected

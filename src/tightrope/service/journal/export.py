@@ -1,6 +1,8 @@
 """A policy's journal as a table that a backtest can read."""
 
+import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -16,10 +18,12 @@ from tightrope.problem.dispatch import per_action, usage_terms
 from tightrope.rows.arguments import id_prefix, parse_id
 from tightrope.rows.categories import as_spelled
 from tightrope.rows.fields import RowFormat
+from tightrope.rows.keys import key_text
 from tightrope.service.journal import entries
 from tightrope.service.stores.store import Store, UnavailableError
 
 _ACTION, _PROBABILITY, _TIME, _ID = "logged_action", "logged_probability_{action}", "logged_time", "logged_id"
+_SUGGESTED = "logged_suggested"
 _LINES_AT_ONCE = 20_000
 
 _Line = dict[str, Any]
@@ -68,6 +72,10 @@ def _cells(row: entries.Row | None, layout: RowFormat) -> _Line:
             continue
         if isinstance(cell, list):
             cells[field.column] = [None if number is None else float(number) for number in cell] or None
+        elif field.column in layout.directories:
+            cells[field.column] = as_spelled(cell)
+            with suppress(InputError):  # The row may be from before the column was a key.
+                cells[field.column] = key_text(cell, field.column)
         elif field.kind == "number":
             cells[field.column] = float(cell)
         else:
@@ -143,11 +151,19 @@ def _dispatch_table(problem: Problem, layout: RowFormat, recorded: _Entries) -> 
             if isinstance(entry, entries.Cancelled):
                 cancelled.append(_as_issued(entry.id))
             for choice in entry.choices if isinstance(entry, entries.Dispatched) else ():
+                if choice.is_erased or (choice.record and choice.action is None):
+                    continue
                 chances = choice.probabilities or ({} if choice.action is None else {choice.action: 1.0})
                 line = {_ID: choice.id, _TIME: time, _ACTION: choice.action, **_cells(choice.row, layout)}
+                if choice.record:
+                    line[_SUGGESTED] = choice.record.suggested
+                    # Only the taken action's chance can be known. NaN marks the rest, which are left empty.
+                    others = 0.0 if choice.record.probability == 1.0 else math.nan
+                    taken = {str(choice.action): choice.record.probability or math.nan}
+                    chances = dict.fromkeys(problem.actions, others) | taken
                 yield line | {_chance_of(action): chance for action, chance in chances.items()}
                 actions.update(dict.fromkeys(chances))
-            for lesson in entry.lessons if isinstance(entry, entries.Learned) else ():
+            for lesson in entry.lessons if isinstance(entry, entries.Learned | entries.Settled) else ():
                 usage = {f"constraints.{name}.usage": amount for name, amount in (lesson.usage or {}).items()}
                 for key, amount in {"reward": lesson.reward, "cost": lesson.cost, **usage}.items():
                     if amount is not None and key in taught:
@@ -156,7 +172,10 @@ def _dispatch_table(problem: Problem, layout: RowFormat, recorded: _Entries) -> 
 
     table = _frame(decisions()).with_columns(pl.col(_ACTION).cast(pl.String))
     table = table.with_columns(
-        table.get_column(name, default=pl.repeat(0.0, table.height, eager=True)).fill_null(0.0).alias(name)
+        table.get_column(name, default=pl.repeat(0.0, table.height, eager=True))
+        .fill_null(0.0)
+        .fill_nan(None)
+        .alias(name)
         for name in map(_chance_of, actions)
     )
     table = table.filter(~table[_ID].is_in(pl.Series(cancelled, dtype=pl.String).implode()))

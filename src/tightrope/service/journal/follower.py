@@ -4,6 +4,9 @@ import logging
 import math
 from time import perf_counter
 
+from tightrope.allocate.allocator import Allocator
+from tightrope.allocate.control import AllocateControl
+from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError
 from tightrope.loading import restored
 from tightrope.persistence.format import decode
@@ -12,7 +15,11 @@ from tightrope.service.journal import entries
 from tightrope.service.journal.backoff import Backoff
 from tightrope.service.journal.clock import TOLERANCE
 from tightrope.service.journal.differences import log_changes
-from tightrope.service.journal.served import Served, serve
+from tightrope.service.journal.dispatching import ServedDispatcher
+from tightrope.service.journal.erasure import Erasure
+from tightrope.service.journal.history import mentions
+from tightrope.service.journal.served import Served, ServedAllocator
+from tightrope.service.stores.decisions import Mention
 from tightrope.service.stores.store import Line, Store, Stored
 
 _log = logging.getLogger("tightrope.service")
@@ -49,15 +56,27 @@ class Follower:
         self._spared_since, self._spared_until = math.inf, -math.inf
         self._logged_problem: Problem | None = None
         self._logged_position = -1
+        self._mentions: list[Mention] = []
+        self._erasures: list[tuple[Erasure, int]] = []
 
     def forget(self) -> None:
-        self.position = -1
+        self.position, self._mentions, self._erasures = -1, [], []
         vars(self).pop("served", None)  # Its memory is needed to load it again.
 
-    def create(self, served: Served) -> None:
-        self.served, self.position, self._snapshot_position = served, 0, 0
-        self._snapshot_time = self._store.monotonic()
-        self._store.keep(self.name, Stored(0, served.declared, served.control.encoded()))
+    def _serve(self, policy: Dispatcher | Allocator, declared: bytes) -> None:
+        if isinstance(policy, Dispatcher):
+            self.served = ServedDispatcher(self.name, policy, declared, self._store)
+        else:
+            self.served = ServedAllocator(self.name, AllocateControl(policy), declared)
+
+    def create(self, policy: Dispatcher | Allocator, declared: bytes) -> None:
+        self._serve(policy, declared)
+        self.position, self._snapshot_position, self._snapshot_time = 0, 0, self._store.monotonic()
+        self._store.keep(self.name, self._as_stored())
+        self.served.write()
+
+    def _as_stored(self) -> Stored:
+        return Stored(self.position, self.served.declared, self.served.control.encoded())
 
     def _check_history(self) -> None:
         """Behind a new connection there may be a restored backup, or a standby that lacks the last entries."""
@@ -83,7 +102,7 @@ class Follower:
             if position != self.position + 1:
                 raise InputError(f"entry {self.position + 1} of its journal is missing")
             try:
-                self.served.apply(entries.decode(entry), latest)
+                self.served.replay(entries.decode(entry), latest)
             except ValueError as error:
                 raise InputError(f"entry {position} of its journal cannot be restored: {error}") from None
             self.position, self._last_line = position, (latest, entry)
@@ -98,7 +117,7 @@ class Follower:
         position, declared, content = self._store.stored(self.name)
         saved = decode(content)
         del content
-        self.served = serve(self.name, restored(saved), declared)
+        self._serve(restored(saved), declared)
         self.position, self._snapshot_position, self._last_line = position, -1, None
         self._log_news()
 
@@ -120,8 +139,24 @@ class Follower:
             self.position += 1
             lines.append(Line(self.name, self.position, now, content := entries.encode(entry)))
             self._last_line = now, content
+            self._mentions += mentions(self.name, self.position, entry)
+            if isinstance(entry, entries.Erased):
+                self._erasures.append((self.served.erasures.pop(0), self.position))
         self.served.made.clear()
         return lines
+
+    def write(self, lines: list[Line]) -> None:
+        """Append all the lines that were taken, and store what goes with them."""
+        self._store.append(lines)
+        self._store.add_mentions(self._mentions)
+        self.served.write()
+        for erasure, position in self._erasures:
+            erasure.carry_out(self._store, self.name, position)
+        if self._erasures:
+            # The other replicas load it, in place of the entries that have changed.
+            self._store.keep(self.name, self._as_stored())
+            self._note_snapshot(self.position)
+        self._mentions, self._erasures = [], []
 
     def seconds_ahead(self, now: float) -> float:
         """How far a wrong time has left the ledger ahead of the clock; 0 if it has not."""
@@ -171,7 +206,7 @@ class Follower:
         """It only shortens the next start, since the journal keeps all that no snapshot has."""
         started = perf_counter()
         try:
-            stored = Stored(self.position, self.served.declared, self.served.control.encoded())
+            stored = self._as_stored()
             with self._store.transaction():
                 position, _ = self._store.lock(self.name)
                 self._check_history()

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from time import perf_counter
 from typing import Any
@@ -15,6 +15,7 @@ from tightrope.service.condition import Condition, PolicyCondition
 from tightrope.service.journal.clock import Clock
 from tightrope.service.journal.declared import Declared, apply_file, load_or_create
 from tightrope.service.journal.follower import Follower
+from tightrope.service.journal.history import index_old_entries
 from tightrope.service.stores.store import VERSION, Line, Reading, Store, UnavailableError
 
 _log = logging.getLogger("tightrope.service")
@@ -36,7 +37,7 @@ class Request(msgspec.Struct):
 class _Outcome(msgspec.Struct):
     """What a transaction has done, beyond its answers."""
 
-    fresh: list[tuple[str, Any]] = []
+    fresh: list[tuple[str, Set[str], Any]] = []
     written: list[Follower] = []
     accepts_clock: bool = False
 
@@ -49,9 +50,9 @@ class Replica:
         store: Store,
         problems: Mapping[str, Declared],
         keep_seconds: float,
-        on_commit: Callable[[Sequence[tuple[str, Any]]], None] = lambda answers: None,
+        on_commit: Callable[[Sequence[tuple[str, Set[str], Any]]], None] = lambda answers: None,
     ) -> None:
-        """`on_commit` gets the policy and the answer of each request that a transaction ran."""
+        """`on_commit` gets the policy, its constraints with `by`, and the answer of each request that has run."""
         self.store, self._on_commit, self._failing = store, on_commit, False
         self.followers = {name: Follower(name, store, keep_seconds) for name in sorted(problems)}
         self._ahead: dict[str, float] = dict.fromkeys(problems, 0.0)
@@ -59,7 +60,7 @@ class Replica:
             # One transaction, so that a start that fails leaves the store to the release that wrote it.
             with store.transaction():
                 found = store.migrate()
-                changed = self._start(problems)
+                changed = self._start(problems, is_indexed=found > 1)
         except UnavailableError as error:
             raise InputError(f"cannot open the store {store.name}: {error}") from None
         if found != VERSION:
@@ -69,7 +70,7 @@ class Replica:
             follower.log_changes(str(problems[follower.name].path))
             follower.snapshot()  # An export reads the problem from it.
 
-    def _start(self, problems: Mapping[str, Declared]) -> list[Follower]:
+    def _start(self, problems: Mapping[str, Declared], is_indexed: bool) -> list[Follower]:
         """Returns the followers whose files have changed."""
         store, changed = self.store, []
         for name, follower in self.followers.items():
@@ -78,6 +79,8 @@ class Replica:
                 load_or_create(problems[name], follower, position)
             except InputError as error:
                 raise InputError(f"{store.name}: cannot open the policy {name!r}: {error}") from None
+            if not is_indexed:
+                index_old_entries(store, name, follower.position)
         if reading.jump and not store.has_other_replicas():
             # Nobody has watched the clock meanwhile, so what was held back may since have been mended.
             store.accept_clock()
@@ -88,7 +91,7 @@ class Replica:
             if self._clock.gap_at_start:
                 follower.spare_keys(last_entry)
             if lines := apply_file(problems[name], follower, self._clock.now):
-                store.append(lines)
+                follower.write(lines)
                 changed.append(follower)
             self._check_ledger_time(follower, self._clock.now)
         return changed
@@ -172,6 +175,9 @@ class Replica:
         own, started = _Outcome(), perf_counter()
         try:
             lines = self._answer(follower, batch, answered, now, own)
+        except self.store.failures:
+            follower.forget()
+            raise
         except Exception as error:
             follower.forget()
             _log.error("requests rolled back", exc_info=error, extra={"fields": {"policy": follower.name}})
@@ -184,7 +190,7 @@ class Replica:
         if lines:
             follower.work += perf_counter() - started
             outcome.written.append(follower)
-            self.store.append(lines)
+            follower.write(lines)
 
     def _level(self, follower: Follower) -> float | None:
         """Lock the policy and catch up. Returns the time, or None if the policy cannot be loaded."""
@@ -227,8 +233,9 @@ class Replica:
         now: float,
         outcome: _Outcome,
     ) -> list[Line]:
-        lines = list[Line]()
-        for request in batch:
+        lines, keyed = list[Line](), follower.served.keyed_constraints
+        # A look-up reads the journal beside the policy, so it must come while the two agree.
+        for request in sorted(batch, key=lambda request: request.method != "look_up"):
             if request.key in answered:
                 _repeat(request, *answered[request.key])
                 continue
@@ -252,12 +259,14 @@ class Replica:
                 if self._clock.is_vouched_for(follower.served.control.latest_time):
                     outcome.accepts_clock, now = True, self._clock.latest.time
             lines += follower.take_lines(now)
-            outcome.fresh.append((follower.name, answer))
+            outcome.fresh.append((follower.name, keyed, answer))
             if request.key is not None:
                 answered[request.key] = request.fingerprint, content
                 line = lines[-1]
                 line.key, line.request, line.answer = request.key, request.fingerprint, content
-        return lines
+        if lines:  # A mere reading changes nothing.
+            follower.served.end_overdue(now)
+        return lines + follower.take_lines(now)
 
     def close(self) -> None:
         """Leave snapshots, so that the next start has nothing to repeat."""

@@ -1,6 +1,6 @@
 """A policy in service: each request as a call of the library, and as the entry that can repeat that call.
 
-Only `apply`, `set_limit` and the two that decide change a policy, so that the journal has all that happened to it.
+Whatever changes a policy must note an entry, so that the journal has all that happened to it.
 """
 
 from abc import ABC, abstractmethod
@@ -11,18 +11,17 @@ import msgspec
 
 from tightrope.allocate.allocator import Allocator
 from tightrope.allocate.control import AllocateControl
-from tightrope.dispatch.control import DispatchControl
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError
 from tightrope.problem import Problem
-from tightrope.rows.arguments import Feedback
 from tightrope.runtime.control import Control
 from tightrope.service import messages
 from tightrope.service.journal import entries
 from tightrope.service.journal.entries import Entry
-from tightrope.types import Decision
+from tightrope.service.journal.erasure import Erasure
+from tightrope.types import AccountStatement
 
-_DONE = messages.Done()
+DONE = messages.Done()
 
 
 class Served(ABC):
@@ -35,6 +34,8 @@ class Served(ABC):
         self.declared = declared
         """The keys of the problem file, as it was when it was last applied."""
         self.made: list[Entry] = []
+        self.erasures: list[Erasure] = []
+        """One for each `Erased` in `made`."""
         control.leave_the_clock()  # Time passes only by entries.
 
     @abstractmethod
@@ -52,6 +53,37 @@ class Served(ABC):
     def cancel(self, id: str, now: float) -> messages.Done:
         self._only_dispatch("cancel")
 
+    def record(self, record: messages.Record, now: float) -> messages.Recorded:
+        self._only_dispatch("take records")
+
+    def settle(self, id: str, bill: messages.Bill, now: float) -> messages.Done:
+        self._only_dispatch("take bills")
+
+    def settle_many(self, bills: messages.Bills, now: float) -> messages.Done:
+        self._only_dispatch("take bills")
+
+    def look_up(self, id: str, now: float) -> messages.PastDecision:
+        self._only_dispatch("look up a past decision")
+
+    def keys(self, query: messages.KeysQuery, now: float) -> messages.KeysPage:
+        self._only_dispatch("have keys")
+
+    def delete_key(self, query: messages.AccountQuery, now: float) -> messages.Done:
+        self._only_dispatch("have keys")
+
+    def account(self, query: messages.AccountQuery, now: float) -> AccountStatement:
+        return messages.account_among(self.control.status_at(now)[1], query.name)
+
+    @property
+    def keyed_constraints(self) -> Set[str]:
+        return {name for name, each in self.policy.problem.constraints.items() if each.by is not None}
+
+    def end_overdue(self, now: float) -> None:  # noqa: B027
+        """End what has waited too long in the store."""
+
+    def write(self) -> None:  # noqa: B027
+        """Store what the entries have left outside the policy, in their transaction."""
+
     def _only_dispatch(self, what: str) -> NoReturn:
         raise InputError(f"{self.name} allocates, one round at a time; only a dispatch policy can {what}")
 
@@ -62,8 +94,8 @@ class Served(ABC):
     def set_limit(self, limit: messages.Limit, now: float) -> messages.Done:
         self.let_time_pass(now)
         self.policy.set_limit(limit.name, limit.allowance)
-        self.made.append(entries.Limited(limit.name, limit.allowance))
-        return _DONE
+        self._note(entries.Limited(limit.name, limit.allowance))
+        return DONE
 
     def rewind(self, rewind: messages.Rewind, now: float) -> messages.Done:
         return self._enter(entries.Rewound(rewind.time, rewind.reason), now)
@@ -79,11 +111,11 @@ class Served(ABC):
         )
 
     def ping(self, now: float) -> messages.Done:
-        return _DONE
+        return DONE
 
     def accept_clock(self, now: float) -> messages.Done:
         """The clock is the replica's, which does the rest."""
-        return _DONE
+        return DONE
 
     def let_time_pass(self, now: float) -> None:
         if self.control.is_behind(now):
@@ -91,8 +123,14 @@ class Served(ABC):
 
     def _enter(self, entry: Entry, now: float) -> messages.Done:
         self.apply(entry, now)
+        self._note(entry)
+        return DONE
+
+    def _note(self, entry: Entry) -> None:
         self.made.append(entry)
-        return _DONE
+
+    def replay(self, entry: Entry, now: float) -> None:
+        self.apply(entry, now)
 
     def apply(self, entry: Entry, now: float) -> None:
         match entry:
@@ -112,79 +150,9 @@ class Served(ABC):
                 raise InputError(f"a {self.policy.problem.kind} policy cannot take this entry")
 
 
-def _columns_read(row: messages.Row, columns: Set[str]) -> entries.Row:
+def columns_read(row: messages.Row, columns: Set[str]) -> entries.Row:
     """The journal keeps no column that the policy has no use for."""
     return row if row.keys() <= columns else {name: cell for name, cell in row.items() if name in columns}
-
-
-def _lesson(id: str, given: messages.Feedback | messages.Outcome) -> entries.Lesson:
-    """The journal has 1 and 0 for true and false."""
-
-    def number(amount: messages.Amount) -> float | None:
-        return None if amount is None else float(amount)
-
-    usage = given.usage and {name: number(amount) for name, amount in given.usage.items()}
-    return entries.Lesson(id, number(given.reward), number(given.cost), usage)
-
-
-class ServedDispatcher(Served):
-    policy: Dispatcher
-    control: DispatchControl
-
-    def decide(self, job: messages.Job, now: float) -> messages.Dispatched:
-        row = job.row or {}
-        decision = self.policy.decide(row, time=now, explain=job.explain)
-        self.made.append(entries.Dispatched([self._choice(decision, row)], read_as_spelled=False))
-        return messages.Dispatched(*msgspec.structs.astuple(decision)[:5])
-
-    def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
-        choices, answers = [], []
-        for decision, row in zip(
-            self.control.decide_in_turn(jobs.rows, now, jobs.explain), jobs.rows, strict=True
-        ):
-            choices.append(self._choice(decision, row))
-            answers.append(messages.Dispatched(*msgspec.structs.astuple(decision)[:5]))
-        self.made.append(entries.Dispatched(choices, read_as_spelled=False))
-        return messages.Decisions(answers)
-
-    def _choice(self, latest: Decision, row: messages.Row) -> entries.Choice:
-        chances = self.control.latest_probabilities() if latest.probability < 1.0 else None
-        return entries.Choice(latest.id, _columns_read(row, self.control.columns), latest.action, chances)
-
-    def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done:
-        if feedback.row is not None:
-            raise InputError(
-                f"{self.name} dispatches, so its feedback has reward or cost, and usage; not row"
-            )
-        return self._settle(entries.Learned([_lesson(id, feedback)], feedback.final), now)
-
-    def learn_many(self, outcomes: messages.Outcomes, now: float) -> messages.Done:
-        lessons = [_lesson(outcome.id, outcome) for outcome in outcomes.feedback]
-        return self._settle(entries.Learned(lessons, outcomes.final), now)
-
-    def cancel(self, id: str, now: float) -> messages.Done:
-        return self._settle(entries.Cancelled(id), now)
-
-    def _settle(self, entry: Entry, now: float) -> messages.Done:
-        self.let_time_pass(now)  # A decision that a status shows as expired must be so.
-        return self._enter(entry, now)
-
-    def apply(self, entry: Entry, now: float) -> None:
-        match entry:
-            case entries.Dispatched():
-                for choice in entry.choices:
-                    if entry.read_as_spelled:
-                        self.control.keep_spellings(choice.row)
-                    self.control.restore(choice.id, choice.row, choice.action, now)
-            case entries.Learned(lessons=[only]):
-                self.policy.learn(only.id, only.reward, cost=only.cost, usage=only.usage, final=entry.final)
-            case entries.Learned():
-                batch = [Feedback(*msgspec.structs.astuple(lesson)) for lesson in entry.lessons]
-                self.control.learn_together(batch, entry.final)
-            case entries.Cancelled():
-                self.policy.cancel(entry.id)
-            case _:
-                super().apply(entry, now)
 
 
 class ServedAllocator(Served):
@@ -202,7 +170,7 @@ class ServedAllocator(Served):
         return messages.Allocated(decision.id, decision.allocation, decision.explanation or msgspec.UNSET)
 
     def _kept(self, row: messages.Row | None) -> entries.Row | None:
-        return None if row is None else _columns_read(row, self.control.columns)
+        return None if row is None else columns_read(row, self.control.columns)
 
     def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done:
         if feedback != messages.Feedback(row=feedback.row):
@@ -219,9 +187,3 @@ class ServedAllocator(Served):
                 self.policy.learn(entry.id, entry.row)
             case _:
                 super().apply(entry, now)
-
-
-def serve(name: str, policy: Dispatcher | Allocator, declared: bytes) -> Served:
-    if isinstance(policy, Dispatcher):
-        return ServedDispatcher(name, DispatchControl(policy), declared)
-    return ServedAllocator(name, AllocateControl(policy), declared)

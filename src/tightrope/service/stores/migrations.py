@@ -21,6 +21,12 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         "CREATE TABLE tightrope_clock (jump DOUBLE PRECISION NOT NULL, acceptances BIGINT NOT NULL)",
         "INSERT INTO tightrope_clock VALUES (0, 0)",
         "CREATE TABLE tightrope_probe (content BYTEA NOT NULL)",
+        """CREATE TABLE tightrope_mentions (
+        policy TEXT NOT NULL, round BIGINT NOT NULL, position BIGINT NOT NULL, is_decision BOOLEAN NOT NULL,
+        PRIMARY KEY (policy, round, position))""",
+        """CREATE TABLE tightrope_awaiting (
+        policy TEXT NOT NULL, round BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL, record BYTEA NOT NULL,
+        PRIMARY KEY (policy, round))""",
     ),
 )
 """Step n, counted from 0, turns format n into format n + 1."""

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import psycopg
-from msgspec.structs import astuple
 from psycopg.conninfo import conninfo_to_dict
 
 from tightrope.errors import InputError
-from tightrope.service.stores.store import Line, Reading, Store
+from tightrope.service.stores.store import Reading, Store
 
 _CONNECTION = {
     "connect_timeout": 3,
@@ -39,6 +38,7 @@ _SERVING = 0x74696768
 
 
 class PostgresStore(Store):
+    _entry_has = "position(? IN entry) > 0"
     failures = (psycopg.Error,)
 
     def __init__(self, url: str, read_only: bool = False) -> None:
@@ -116,10 +116,11 @@ class PostgresStore(Store):
             key: (request, answer) for key, request, answer in self._run(sql, list(keys), policy).fetchall()
         }
 
-    def append(self, lines: Sequence[Line]) -> None:
+    def _insert(
+        self, table: str, kinds: Sequence[str], rows: Sequence[Sequence[object]], on_conflict: str = ""
+    ) -> None:
         # Not COPY: no timeout can end one whose sender has frozen, so the lock would be held for good.
-        arrays = ", ".join(
-            f"?::{kind}[]" for kind in ("text", "int8", "float8", "bytea", "text", "bytea", "bytea")
-        )
-        columns = map(list, zip(*map(astuple, lines), strict=True))
-        self._run(f"INSERT INTO tightrope_journal SELECT * FROM unnest({arrays})", *columns)
+        if rows:
+            arrays = ", ".join(f"?::{kind}[]" for kind in kinds)
+            columns = map(list, zip(*rows, strict=True))
+            self._run(f"INSERT INTO {table} SELECT * FROM unnest({arrays}) {on_conflict}", *columns)

@@ -7,10 +7,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import astuple
-
 from tightrope.errors import InputError
-from tightrope.service.stores.store import Line, Reading, Store
+from tightrope.service.stores.store import Reading, Store
 
 _SETTINGS = (
     "journal_mode = WAL",
@@ -29,6 +27,7 @@ _MOST_BYTES_MOVED = 256 * 2**20
 
 
 class SqliteStore(Store):
+    _entry_has = "instr(entry, ?) > 0"
     failures = (sqlite3.Error, OSError)
     clock = staticmethod(time.time)
 
@@ -121,13 +120,14 @@ class SqliteStore(Store):
         sql = f"SELECT key, request, answer FROM tightrope_journal WHERE policy = ? AND key IN ({marks})"
         return {key: (request, answer) for key, request, answer in self._run(sql, policy, *keys)}
 
-    def append(self, lines: Sequence[Line]) -> None:
+    def _insert(
+        self, table: str, kinds: Sequence[str], rows: Sequence[Sequence[object]], on_conflict: str = ""
+    ) -> None:
         # executemany would give up the interpreter lock for each line, and wait to get it back.
         # OR ROLLBACK spares SQLite a copy of each page, with which to undo the one statement.
-        for start in range(0, len(lines), _LINES_PER_INSERT):
-            part = lines[start : start + _LINES_PER_INSERT]
-            marks = ",".join(["(?,?,?,?,?,?,?)"] * len(part))
+        for start in range(0, len(rows), _LINES_PER_INSERT):
+            part = rows[start : start + _LINES_PER_INSERT]
+            marks = ",".join([f"({','.join('?' * len(kinds))})"] * len(part))
             self._run(
-                f"INSERT OR ROLLBACK INTO tightrope_journal VALUES {marks}",
-                *chain.from_iterable(map(astuple, part)),
+                f"INSERT OR ROLLBACK INTO {table} VALUES {marks} {on_conflict}", *chain.from_iterable(part)
             )

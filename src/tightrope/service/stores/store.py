@@ -3,14 +3,16 @@
 import math
 import os
 import time
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tightrope.errors import InputError
+from tightrope.service.stores.decisions import DecisionTables
 from tightrope.service.stores.migrations import MIGRATIONS
 
 VERSION = len(MIGRATIONS)
@@ -59,12 +61,14 @@ class Reading(NamedTuple):
     """This process's monotonic clock, at the same moment."""
 
 
-class Store(ABC):
+class Store(DecisionTables):
     """One connection, for one thread at a time. It is opened again after a failure."""
 
     name: str
     """What to call it in a message; never with a password."""
     failures: tuple[type[Exception], ...]
+    _entry_has: str
+    """The condition that a line's entry has the bytes ?."""
     monotonic = staticmethod(time.monotonic)
 
     def __init__(self, read_only: bool) -> None:
@@ -86,10 +90,6 @@ class Store(ABC):
 
     @abstractmethod
     def _connect(self) -> Any: ...
-
-    @abstractmethod
-    def _run(self, sql: str, *values: object) -> Any:
-        """A cursor. `sql` has ? for each value."""
 
     @abstractmethod
     def _has_tables(self) -> bool:
@@ -117,8 +117,9 @@ class Store(ABC):
     def answers(self, policy: str, keys: Sequence[str]) -> dict[str, tuple[bytes, bytes]]:
         """The request's hash and its answer, for each of the idempotency keys that has been used."""
 
-    @abstractmethod
-    def append(self, lines: Sequence[Line]) -> None: ...
+    def append(self, lines: Sequence[Line]) -> None:
+        kinds = ("text", "int8", "float8", "bytea", "text", "bytea", "bytea")
+        self._insert("tightrope_journal", kinds, list(map(astuple, lines)))
 
     def _described(self, error: Exception) -> str:
         return " ".join(str(error).split())
@@ -257,6 +258,22 @@ class Store(ABC):
                 return
             position = page[-1][0]
 
+    def lines_with(self, policy: str, texts: Sequence[bytes]) -> Iterator[tuple[int, bytes, bytes | None]]:
+        """Position, entry and answer of the lines whose entry has any of the texts. It reads the whole journal."""
+        self._allow_long_work()
+        sql = (
+            "SELECT position, entry, answer FROM tightrope_journal WHERE policy = ? AND position > ? "
+            f"AND ({' OR '.join([self._entry_has] * len(texts))}) ORDER BY position LIMIT {_PAGE}"
+        )
+        position = 0
+        while page := self._run(sql, policy, position, *texts).fetchall():
+            yield from page
+            position = page[-1][0]
+
+    def rewrite(self, policy: str, position: int, entry: bytes, answer: bytes | None) -> None:
+        sql = "UPDATE tightrope_journal SET entry = ?, answer = ? WHERE policy = ? AND position = ?"
+        self._run(sql, entry, answer, policy, position)
+
     def prune(self, policy: str, before: float, future: float, most: int) -> None:
         """Drop up to `most` of the oldest entries, if the snapshot has them and they are older than `before`.
 
@@ -278,4 +295,6 @@ class Store(ABC):
             if sound is not None and sound[1] < before:
                 young = sound
         sql = "DELETE FROM tightrope_journal WHERE policy = ? AND position < ?"
-        self._run(sql, policy, end if young is None else min(end, young[0]))
+        if (first_kept := end if young is None else min(end, young[0])) > oldest[0]:
+            self._run(sql, policy, first_kept)
+            self._prune_mentions(policy, first_kept)
