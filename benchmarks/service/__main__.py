@@ -1,4 +1,4 @@
-"""Measure the service: `uv run python -m benchmarks.service [rate] [restart] [crashes]`.
+"""Measure the service: `uv run python -m benchmarks.service [rate] [restart] [crashes] [keys] [ratings]`.
 
 Exits 1 if a target is missed. It needs Linux, and an idle machine for `rate` and `restart`.
 """
@@ -16,7 +16,9 @@ import tightrope as tr
 from benchmarks.service import crashes as crashing
 from benchmarks.service import load
 from benchmarks.service.forked import ForkedServer
+from benchmarks.service.keys import keys
 from benchmarks.service.processes import Server, postgres_cluster, postgres_programs
+from benchmarks.service.ratings import ratings
 
 LEAST_RATIO = 0.5
 LONGEST_RESTART = 5.0
@@ -108,10 +110,11 @@ def crashes(folder: Path, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    checks = {"rate": rate, "restart": restart, "crashes": crashes}
+    checks = {"rate": rate, "restart": restart, "crashes": crashes, "keys": keys, "ratings": ratings}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", help="rate, restart, crashes or, by default, all")
-    for name, default in {"requests": 32_000, "decisions": 1_000_000, "kills": 1000, "seed": 0}.items():
+    parser.add_argument("checks", nargs="*", help="rate, restart, crashes, keys, ratings or, by default, all")
+    sizes = {"requests": 32_000, "decisions": 1_000_000, "kills": 1000, "keys": 100_000, "seed": 0}
+    for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default {default:,}")
     parser.add_argument("--folder", help="on the disk to measure; by default, the temporary folder")
     options = parser.parse_args()

@@ -12,9 +12,10 @@ import uvloop
 
 CONNECTIONS = 64
 _BODY = b'{"row":{"subject":"subject %02d","words":%4d}}'
+_KEYED_BODY = _BODY.replace(b"}}", b',"user":"%07d"}}')
 _REQUEST = (
     b"POST /v1/policies/router/decisions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
-    b"Idempotency-Key: %%032x\r\nContent-Length: %d\r\n\r\n%s" % (len(_BODY % (0, 0)), _BODY)
+    b"Idempotency-Key: %032x\r\nContent-Length: %d\r\n\r\n%s"
 )
 
 
@@ -25,7 +26,8 @@ class Load(NamedTuple):
 
 
 class _Caller(asyncio.Protocol):
-    def __init__(self, requests: int, latencies: list[float]) -> None:
+    def __init__(self, requests: int, latencies: list[float], keys: int) -> None:
+        self._keys = keys
         self._left, self._latencies, self._answer = requests, latencies, b""
         self.done = asyncio.get_running_loop().create_future()
 
@@ -35,7 +37,9 @@ class _Caller(asyncio.Protocol):
     def send(self) -> None:
         bits = random.getrandbits(128)
         self._sent, self._answer, self._left = perf_counter(), b"", self._left - 1
-        self._transport.write(_REQUEST % (bits, bits % 20, bits % 997))
+        cells = bits % 20, bits % 997
+        body = _KEYED_BODY % (*cells, (bits >> 64) % self._keys) if self._keys else _BODY % cells
+        self._transport.write(_REQUEST % (bits, len(body), body))
 
     def data_received(self, data: bytes) -> None:
         self._answer += data
@@ -54,14 +58,14 @@ class _Caller(asyncio.Protocol):
             self.done.set_result(None)
 
 
-def decisions(ports: Sequence[int], requests: int) -> Load:
-    """One decision to a request, each with a random idempotency key."""
+def decisions(ports: Sequence[int], requests: int, keys: int = 0) -> Load:
+    """One decision to a request, each with a random idempotency key, and a user if there are `keys`."""
     latencies: list[float] = []
 
     async def run() -> float:
         loop, callers = asyncio.get_running_loop(), []
         for number in range(CONNECTIONS):
-            callers.append(_Caller(-(-requests // CONNECTIONS), latencies))
+            callers.append(_Caller(-(-requests // CONNECTIONS), latencies, keys))
             await loop.create_connection(lambda: callers[-1], "127.0.0.1", ports[number % len(ports)])
         started = perf_counter()
         for caller in callers:
