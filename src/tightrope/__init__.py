@@ -42,6 +42,7 @@ if TYPE_CHECKING:
         Correction,
         Decision,
         Explanation,
+        KeySummary,
         Option,
     )
 
@@ -69,6 +70,7 @@ __all__ = [
     "InputError",
     "Interval",
     "JobView",
+    "KeySummary",
     "LogEstimates",
     "Measures",
     "NotPendingError",
@@ -115,7 +117,15 @@ _NAMES_IN = {
     ],
     "sweeps.api": ["compare"],
     "sweeps.comparison": ["Comparison"],
-    "types": ["AccountStatement", "AllocationDecision", "Correction", "Decision", "Explanation", "Option"],
+    "types": [
+        "AccountStatement",
+        "AllocationDecision",
+        "Correction",
+        "Decision",
+        "Explanation",
+        "KeySummary",
+        "Option",
+    ],
 }
 _HOMES = {name: module for module, names in _NAMES_IN.items() for name in names}
 

@@ -1,8 +1,9 @@
 """A table that has been read and checked once, and can then be played many times."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import copy
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
@@ -14,6 +15,7 @@ from tightrope.memory import require_memory
 from tightrope.problem import Problem
 from tightrope.problem.derived import items_of
 from tightrope.rows.fields import RowFormat
+from tightrope.rows.keys import Directory
 from tightrope.tables.long import LongTable
 from tightrope.tables.reader import Table
 
@@ -32,6 +34,8 @@ class Replay(ABC):
     problem: Problem
     table: Table | LongTable
     notes: list[str]
+    directories: Mapping[str, Directory] = MappingProxyType({})
+    """Dispatch: the keys of each column that a `by` names."""
     learned: "Engine"
     """Dispatch: the policy as the latest run left it."""
 

@@ -1,5 +1,6 @@
 """The same table played again: with other seeds, and with each limit that binds made smaller and larger."""
 
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
-from tightrope.backtesting.result import Result, trace_of
+from tightrope.backtesting.result import Result, condensed, trace_of, unkeyed
 from tightrope.errors import InputError
 from tightrope.problem import AtMost, Problem
 from tightrope.problem.derived import accounts_of, items_of
@@ -37,7 +38,7 @@ def worth(result: Result) -> dict[str, float]:
     """Each account's allowance at its mean price in the second half of the run: 0 if it does not bind."""
     history = trace_of(result).prices
     prices = abs(history[len(history) // 2 :]).mean(axis=0).tolist()
-    accounts = result.constraints.items()
+    accounts = unkeyed(result).items()
     return {
         name: price * abs(account.allowance) for (name, account), price in zip(accounts, prices, strict=True)
     }
@@ -59,9 +60,9 @@ def rerun(replay: Replay, result: Result, progress: Progress = unwatched) -> Rer
         nonlocal done
         progress(done := done + 1, total)
         run = replay.play(variant, yardsticks=False, most_rows=rows)
-        return replace(run, decisions=run.decisions.clear())
+        return replace(condensed(run), decisions=run.decisions.clear())
 
-    seeds = [result if rows is None else play(problem)]
+    seeds = [condensed(result) if rows is None else play(problem)]
     for other in range(1, SEEDS):
         # A short log may match no choice of some run, and a tight limit may leave a theorem no margin.
         with suppress(InputError):
@@ -90,7 +91,10 @@ def _limits_to_vary(replay: Replay, result: Result, notes: list[str]) -> list[st
     """Those that bind most; or, if none does, the first."""
     totals, by_account = dict[str, float](), worth(result)
     for terms in accounts_of(replay.problem):
-        if result.constraints[terms.name].allowance:
+        if terms.name in result.keys:
+            # A key's price is not traced, and by the end of its period it says little. So keys are taken to bind.
+            totals[terms.name] = math.inf
+        elif result.constraints[terms.name].allowance:
             totals[terms.constraint_name] = totals.get(terms.constraint_name, 0.0) + by_account[terms.name]
     ranked = sorted(totals, key=lambda name: -totals[name])
     binding = [name for name in ranked if totals[name]] or ranked[:1]

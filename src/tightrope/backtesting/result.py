@@ -1,12 +1,16 @@
 """What a backtest found."""
 
 from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
 from typing import Any, Literal
 
 import polars as pl
 
+from tightrope.backtesting.keys import KeyResults
 from tightrope.backtesting.trace import Trace
-from tightrope.types import AccountStatement
+from tightrope.types import AccountStatement, KeySummary
+
+_MOST_KEYS, _NEAREST_KEYS = 1000, 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,7 +100,11 @@ class Result:
         For dispatch "best_fixed_mix" and "offline_model"; for allocate "resolve_last_round", or with
         `known="before"` "resolve_this_round". One that cannot meet the limits at all is left out.
     constraints
-        Each account at the end of the run.
+        Each account at the end of the run. Those of keys, such as "team[search]", come last.
+    keys
+        For each constraint with `by`, all its keys together.
+    pooled
+        For "hindsight" or a yardstick, the constraints that it does not keep for every key or in every window.
     infeasible
         Accounts whose limits no plan can meet together.
     actions
@@ -122,6 +130,8 @@ class Result:
     hindsight: float | None
     yardsticks: dict[str, Yardstick]
     constraints: dict[str, AccountStatement]
+    keys: dict[str, KeySummary] = field(default_factory=dict)
+    pooled: dict[str, list[str]] = field(default_factory=dict)
     infeasible: list[str]
     actions: dict[str, int] = field(default_factory=dict)
     declined: int = 0
@@ -130,11 +140,40 @@ class Result:
     notes: list[str]
     decisions: pl.DataFrame = field(repr=False, compare=False)
     _trace: Trace | None = field(default=None, repr=False, compare=False)
+    _keys: dict[str, KeyResults] = field(default_factory=dict, repr=False, compare=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Everything but the decisions, as the plain data that `--json` prints."""
-        fields = asdict(replace(self, _trace=None))
-        return {name: value for name, value in fields.items() if name not in ("decisions", "_trace")}
+        """Everything but the decisions, as the plain data that `--json` prints.
+
+        Of more than 1,000 keys, `constraints` has only each constraint's 100 that are nearest their limits.
+        """
+        fields = asdict(replace(condensed(self), _trace=None))
+        hidden = ("decisions", "_trace", "_keys", *(name for name in ("keys", "pooled") if not fields[name]))
+        return {name: value for name, value in fields.items() if name not in hidden}
+
+
+def keys_of(result: Result) -> dict[str, KeyResults]:
+    return result._keys  # noqa: SLF001
+
+
+def unkeyed(result: Result) -> dict[str, AccountStatement]:
+    """The accounts that are not keys, which are those of the trace."""
+    return dict(islice(result.constraints.items(), trace_of(result).balances.shape[1]))
+
+
+def allowance_of(result: Result, name: str) -> float:
+    """Of an account, or of all the keys of a constraint."""
+    return (result.keys.get(name) or result.constraints[name]).allowance
+
+
+def condensed(result: Result) -> Result:
+    """Without each key's results and, if keys are many, with the accounts of only those nearest their limits."""
+    keys = keys_of(result).values()
+    if sum(len(each.accounts) for each in keys) <= _MOST_KEYS:
+        return replace(result, _keys={})
+    nearest = (each.accounts[at] for each in keys for at in each.nearest[:_NEAREST_KEYS])
+    accounts = unkeyed(result) | {name: result.constraints[name] for name in nearest}
+    return replace(result, constraints=accounts, _keys={})
 
 
 def trace_of(result: Result) -> Trace:

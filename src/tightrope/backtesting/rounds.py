@@ -1,5 +1,7 @@
 """Which row of the table each round plays."""
 
+from string import ascii_lowercase, digits
+
 import numpy as np
 
 from tightrope.jit.state import Floats, Ints
@@ -9,6 +11,7 @@ from tightrope.problem import Constraint, Problem
 _ROW_STREAM = 1
 """Keeps the order of the rows independent of any other draws from the same seed."""
 _WELL_COVERED = 0.9
+_UNITS = {"s": "second", "min": "minute", "h": "hour", "d": "day", "w": "week"}
 
 
 def round_order(problem: Problem, row_count: int, most: int | None = None) -> Ints:
@@ -27,6 +30,14 @@ def round_order(problem: Problem, row_count: int, most: int | None = None) -> In
     return order[:most]
 
 
+def length_in_words(per: str) -> str:
+    """ "30d" as "30 days", and "1h" as "hour". A name stays as it is."""
+    if per.isalpha():
+        return per
+    count, unit = int(per.rstrip(ascii_lowercase)), _UNITS[per.lstrip(digits)]
+    return unit if count == 1 else f"{count:,} {unit}s"
+
+
 def part_periods(problem: Problem, times: Floats | None) -> list[str]:
     """Notes on calendar limits that get whole allowances for periods of which the table covers little."""
     notes = []
@@ -36,9 +47,10 @@ def part_periods(problem: Problem, times: Floats | None) -> list[str]:
             span = period_of(last, rule).end - period_of(first, rule).start
             covered = (last - first) * len(times) / (len(times) - 1) / span
             if covered < _WELL_COVERED:
+                periods = f"{rule.per}s" if rule.per.isalpha() else f"periods of {length_in_words(rule.per)}"
                 notes.append(
-                    f"The table covers {covered:.0%} of the {rule.per}s that it touches, but {name} has the whole "
-                    f"allowance of each. Figures for whole {rule.per}s would differ."
+                    f"The table covers {covered:.0%} of the {periods} that it touches, but {name} has the whole "
+                    f"allowance of each. Figures for whole {periods} would differ."
                 )
     return notes
 

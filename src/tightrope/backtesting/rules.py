@@ -1,13 +1,15 @@
 """Simple rules that someone might follow instead of the policy. They take no notice of the limits."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tightrope.backtesting.outcomes import Outcomes
-from tightrope.backtesting.result import Result, Yardstick, trace_of
+from tightrope.backtesting.result import Result, Yardstick, allowance_of, trace_of
+from tightrope.backtesting.yardsticks.grouped import Partition
 from tightrope.jit.state import Floats, Ints
-from tightrope.problem import Exactly, Problem
+from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.derived import accounts_of
 
 _MOST_NUMBERS, _FEWEST_ROUNDS = 4_000_000, 500
@@ -31,11 +33,21 @@ def sampled_rounds(result: Result, numbers_per_round: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(result.rounds, size, replace=False))
 
 
-def scored(problem: Problem, result: Result, objective: Floats, mean_usage: Floats) -> Rule:
-    """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round."""
+def scored(
+    problem: Problem, result: Result, objective: Floats, mean_usage: Floats, allowances: Floats | None = None
+) -> Rule:
+    """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round.
+
+    `allowances` has the totals of the constraints with `by` or `rolling`.
+    """
     shortfall = {}
-    for terms, usage in zip(accounts_of(problem), mean_usage.tolist(), strict=True):
-        rule, allowance = terms.constraint, result.constraints[terms.name].allowance
+    for k, (terms, usage) in enumerate(zip(accounts_of(problem), mean_usage.tolist(), strict=True)):
+        rule = terms.constraint
+        allowance = (
+            float(allowances[k])
+            if allowances is not None and (rule.by or rule.rolling)
+            else allowance_of(result, terms.name)
+        )
         excess = rule.sign * (usage * result.rounds - allowance)
         behind = (abs(excess) if isinstance(rule, Exactly) else excess) - rule.overdraft
         if behind > 1e-8 * abs(allowance):
@@ -49,7 +61,17 @@ def scored(problem: Problem, result: Result, objective: Floats, mean_usage: Floa
     return Rule(objective=total, shortfall=shortfall, so_far=so_far, sampled=count < result.rounds)
 
 
-def rules_for_jobs(problem: Problem, result: Result, outcomes: Outcomes) -> dict[str, Rule]:
+def _shortfalls(partition: Partition, rule: Constraint, usage: Floats) -> dict[str, float]:
+    """By account, from each round's usage: the sum of what its periods or windows were over."""
+    excess = np.bincount(partition.group, rule.sign * usage) - partition.limits
+    excess -= 0.0 if rule.rolling else rule.overdraft
+    behind = np.bincount(partition.owner, np.where(excess > 1e-8 * np.abs(partition.limits), excess, 0.0))
+    return {partition.names[at]: float(behind[at]) for at in np.flatnonzero(behind).tolist()}
+
+
+def rules_for_jobs(
+    problem: Problem, result: Result, outcomes: Outcomes, partitions: Sequence[Partition] = ()
+) -> dict[str, Rule]:
     """Choosing at random, and always one action: each of a few, or the best and the best within the limits."""
     offered, sign = outcomes.offered, 1.0 if result.goal == "reward" else -1.0
     at_random = offered / np.maximum(offered.sum(axis=1, keepdims=True), 1)
@@ -60,7 +82,14 @@ def rules_for_jobs(problem: Problem, result: Result, outcomes: Outcomes) -> dict
     def score(plan: Floats) -> Rule:
         usage = np.einsum("nca,na->ca", outcomes.usage, plan) / len(plan)
         by_account = np.bincount(outcomes.account_of.ravel(), usage.ravel(), len(outcomes.names))
-        return scored(problem, result, sign * rewards(plan), by_account.astype(float))
+        rule = scored(problem, result, sign * rewards(plan), by_account.astype(float), outcomes.allowances)
+        for partition in partitions:
+            rule.shortfall.pop(outcomes.names[partition.account], None)
+            terms = problem.constraints[outcomes.names[partition.account]]
+            rule.shortfall.update(
+                _shortfalls(partition, terms, (outcomes.usage[:, partition.constraint] * plan).sum(axis=1))
+            )
+        return rule
 
     totals = np.where(offered, outcomes.rewards, rewards(at_random)[:, None]).sum(axis=0)
     rules, few = dict[str, Rule](), len(totals) <= _ALL_SHOWN

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from tightrope.jit.state import Floats, Ints, column
+from tightrope.jit.state import Flags, Floats, Ints, column
 from tightrope.ledger.accounts import Ledger
 
 EACH_OPTIMUM = "each_optimum"
@@ -18,7 +18,7 @@ _MOST_NUMBERS = 1_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class Trace:
-    """T checkpoints of K accounts. A *stretch* is the rounds since the checkpoint before."""
+    """T checkpoints of the K accounts that are not keys. A *stretch* is the rounds since the checkpoint before."""
 
     rounds: Ints
     """(T,) the rounds played so far."""
@@ -44,12 +44,15 @@ class Recorder:
         self.extremes = np.tile([np.inf, -np.inf], (accounts, 1))
         self.rounds: list[int] = []
         self._marks: list[Floats] = []
+        self._shown: Flags | slice = slice(None)
 
     def mark(self, ledger: Ledger, prices: Floats, final: bool = False) -> bool:
         """Take a checkpoint if one is due, and say so. The `final` one replaces any of the same round."""
         now, last = int(ledger.clock[0].rounds), self.rounds[-1] if self.rounds else 0
         if not final and now // self.stride == last // self.stride:
             return False
+        # A constraint with `by` has a seat in the ledger, which is empty between jobs.
+        self._shown = ~column(ledger.rules, "keyed")
         balances = column(ledger.accounts, "balance")
         seen = [balances, *(self._marks.pop()[1:3] if self.rounds and now == last else ())]
         lowest, highest = np.min([self.extremes[:, 0], *seen], 0), np.max([self.extremes[:, 1], *seen], 0)
@@ -59,7 +62,7 @@ class Recorder:
         return True
 
     def trace(self, objective: Floats, amounts: Floats, yardsticks: dict[str, Floats] | None = None) -> Trace:
-        balances, lowest, highest, prices = np.stack(self._marks, axis=1)
+        balances, lowest, highest, prices = np.stack(self._marks, axis=1)[:, :, self._shown]
         return Trace(
             rounds=np.array(self.rounds),
             objective=objective,

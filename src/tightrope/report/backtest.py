@@ -9,6 +9,7 @@ from tightrope.memory import require_memory
 from tightrope.problem.dispatch import context_columns
 from tightrope.report import page, verdict
 from tightrope.report.frontier import frontier_section
+from tightrope.report.keys_section import keys_section
 from tightrope.report.limits import limits_section, prices_section
 from tightrope.report.objective import objective_section
 from tightrope.report.page import Html, tag
@@ -36,6 +37,7 @@ def write_report(
         _opening(f"{title} on {Path(replay.table.name).name}", result),
         objective_section(result, problem, replay.simple_rules(result), reruns),
         _log_section(result),
+        keys_section(result, problem),
         limits_section(result, problem),
         prices_section(result),
         shares_section(result, problem, categories),
@@ -65,7 +67,7 @@ def _key_figures(result: Result) -> list[tuple[str, str, str]]:
     if keys := [key for key in verdict.YARDSTICKS if key in result.yardsticks]:
         gain = result.objective - result.yardsticks[keys[0]].objective
         words = ("Reward lost", "Reward gained") if goal == "reward" else ("Cost saved", "Extra cost")
-        against = f"against {verdict.YARDSTICKS[keys[0]]}"
+        against = f"against {verdict.YARDSTICKS[keys[0]]}{verdict.caveat(result, keys[0])}"
         if (log := result.log) is not None:
             against += (
                 f", give or take {figure((log.objective.high - log.objective.estimate) * result.rounds, 2)}"

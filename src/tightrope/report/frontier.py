@@ -1,5 +1,6 @@
 """The report's section on what a larger or smaller limit would bring."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import altair as alt
@@ -12,7 +13,7 @@ from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, COLOURS, PALE_BLUE, RED, points
 from tightrope.report.objective import ends_short, final_shortfalls
 from tightrope.report.page import Html, Key
-from tightrope.report.wording import figure, percent
+from tightrope.report.wording import figure, percent, period_in_words
 
 _TODAY = COLOURS[1]
 
@@ -45,9 +46,10 @@ def frontier_section(result: Result, problem: Problem, reruns: Reruns) -> Html:
 
 def _frontier(result: Result, name: str, rule: Constraint, runs: dict[float, list[Result]]) -> Html:
     if isinstance(rule.allowance, float | int):
+        several = rule.each or rule.by is not None
         unit, sizes = (
             rule.allowance,
-            f"{rule.key.replace('_', ' ').capitalize()}, per {rule.per}{', each' * rule.each}",
+            f"{rule.key.replace('_', ' ').capitalize()}, {period_in_words(rule)}{', each' * several}",
         )
     else:
         unit, sizes = 100.0, "Percent of today's limit"
@@ -87,7 +89,11 @@ def _point(size: float, runs: list[Result]) -> Point:
         reach = float(np.mean([interval.high - interval.estimate for interval in intervals]))
         low, high = mean - reach, mean + reach
     each = list(map(final_shortfalls, runs))
-    shortfalls = {name: sum(run[name] for run in each) / len(each) for name in first.constraints}
+    # Seeds may meet different keys, or list different ones.
+    first = replace(
+        first, constraints={name: account for run in runs[::-1] for name, account in run.constraints.items()}
+    )
+    shortfalls = {name: sum(run.get(name, 0.0) for run in each) / len(each) for name in first.constraints}
     breached = any(account.breaches for run in runs for account in run.constraints.values())
     missed = breached or any(
         verdict.relative_shortfall(first, *pair) > verdict.NEAR_ENOUGH for pair in shortfalls.items()

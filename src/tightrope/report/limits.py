@@ -4,13 +4,14 @@ import altair as alt
 import numpy as np
 
 from tightrope.backtesting.reruns import worth
-from tightrope.backtesting.result import Result, trace_of
+from tightrope.backtesting.result import Result, trace_of, unkeyed
+from tightrope.backtesting.rounds import length_in_words
 from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, PALE_BLUE, RED, points
 from tightrope.report.page import Html, Key
-from tightrope.report.wording import figure
+from tightrope.report.wording import figure, limit_in_words, period_in_words
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_FOLDED = 6, 8, 500
 _HEADERS = ("Limit", "Used", "Allowance", "Worst shortfall", "Final shortfall", "Final price")
@@ -25,14 +26,15 @@ def by_pressure(result: Result) -> list[str]:
         final, worst = (verdict.relative_shortfall(result, name, amount) for amount in amounts)
         return final, worst if worst > verdict.NEAR_ENOUGH else 0.0, prices[name], worst
 
-    return sorted(result.constraints, key=pressure, reverse=True)
+    return sorted(unkeyed(result), key=pressure, reverse=True)
 
 
 def limits_section(result: Result, problem: Problem) -> Html:
-    if not result.constraints:
+    if not unkeyed(result):
         return Html()
     names = by_pressure(result)
-    places = {terms.name: (k, terms.constraint) for k, terms in enumerate(accounts_of(problem))}
+    traced = (terms for terms in accounts_of(problem) if terms.constraint.by is None)
+    places = {terms.name: (k, terms.constraint) for k, terms in enumerate(traced)}
     panels = [_balance(result, name, *places[name], len(names) > 1) for name in names[:_MOST_DRAWN]]
     rows = [_row(result, name, places[name][1]) for name in names[: _MOST_LISTED + _MOST_FOLDED]]
     listed, more = rows[:_MOST_LISTED], rows[_MOST_LISTED:]
@@ -52,10 +54,10 @@ def limits_section(result: Result, problem: Problem) -> Html:
 
 
 def prices_section(result: Result) -> Html:
-    if not result.constraints:
+    if not unkeyed(result):
         return Html()
     trace = trace_of(result)
-    prices = dict(zip(result.constraints, trace.prices.T, strict=True))
+    prices = dict(zip(unkeyed(result), trace.prices.T, strict=True))
     priced, panels = [name for name in by_pressure(result) if prices[name].any()], []
     for name in priced[:_MOST_DRAWN]:
         window = np.ones(len(trace.rounds) // 40 * 2 + 1)
@@ -108,7 +110,7 @@ def _balance(result: Result, name: str, k: int, rule: Constraint, half: bool) ->
     due = (
         ""
         if rule.per == "round" or rule.key == "at_most"
-        else f"It is due only at the end of the {rule.per}."
+        else f"It is due only at the end of the {length_in_words(rule.per)}."
     )
     return page.panel(f"Balance of {page.short(name)}", chart, page.remark(due))
 
@@ -117,8 +119,10 @@ def _row(result: Result, name: str, rule: Constraint) -> tuple[str, ...]:
     account = result.constraints[name]
     final = figure(account.shortfall, 3)
     limit = f"{rule.key.replace('_', ' ')} {figure(account.allowance)}"
-    if rule.on_calendar and isinstance(rule.allowance, int | float):
-        limit += f" ({figure(rule.allowance)} per {rule.per})"
+    if rule.rolling:
+        limit = limit_in_words(rule)
+    elif rule.on_calendar and isinstance(rule.allowance, int | float):
+        limit += f" ({figure(rule.allowance)} {period_in_words(rule)})"
     return (
         page.short(name) + " (hard)" * rule.hard,
         figure(account.used),

@@ -45,12 +45,18 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
         for key, rule in lines
     ]
     words = [_MEANINGS[key] for key in result.yardsticks if key in _MEANINGS]
+    if result.keys and "best_fixed_mix" in result.yardsticks.keys() - result.pooled.keys():
+        words.append("Each key has its own mix, within its own limit.")
     if result.hindsight is not None:
         words.append("Hindsight knows every outcome in advance, which no policy can.")
     if rules:
         words.append("The simple rules take no notice of the limits.")
     if any(rule.sampled for rule in rules.values()):
-        words.append("They were scored on a sample of the rounds.")
+        words.append(
+            "They were scored on a sample of the rounds" + ", with all keys pooled" * bool(result.keys) + "."
+        )
+    if rules and any(limit.rolling for limit in problem.constraints.values()):
+        words.append("They may pass a rolling limit in more windows than were checked.")
     if count > 1:
         keys.insert(1, Key(f"Range over {count} seeds", PALE_BLUE, "area"))
         means = [run.objective / run.rounds for run in reruns.seeds]
@@ -101,11 +107,14 @@ def _lines(result: Result, problem: Problem, rules: Mapping[str, Rule]) -> list[
     own = Rule(objective=result.objective, shortfall=final_shortfalls(result), so_far=trace.objective)
     lines = [Line(Key(f"The policy ({result.policy})", BLUE), own)]
     for at, (name, yardstick) in enumerate(result.yardsticks.items()):
-        label = verdict.YARDSTICKS.get(name, name).removeprefix("the ").capitalize()
+        label = verdict.YARDSTICKS.get(name, name).removeprefix("the ").capitalize() + verdict.caveat(
+            result, name
+        )
         rule = Rule(**vars(yardstick), so_far=trace.yardsticks.get(name))
         lines.append(Line(Key(label, (INK, "#6a4c9c")[at % 2], "dashed"), rule))
     if result.hindsight is not None:
-        lines.append(Line(Key("Hindsight", _HINDSIGHT, "dashed"), Rule(objective=result.hindsight)))
+        label = "Hindsight" + verdict.caveat(result, "hindsight")
+        lines.append(Line(Key(label, _HINDSIGHT, "dashed"), Rule(objective=result.hindsight)))
     # A rule that always takes one action has that action's colour, as in the other charts.
     own_colours = {items_of(problem)[at]: colour for at, colour in item_colours(result, problem).items()}
     taken = {own_colours.get(rule.action or "") for rule in rules.values()}

@@ -4,11 +4,11 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tightrope.backtesting.result import Interval, Result
+from tightrope.backtesting.result import Interval, Result, keys_of, unkeyed
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
-from tightrope.report import verdict
-from tightrope.report.wording import figure, percent, printable
+from tightrope.report import keys, verdict
+from tightrope.report.wording import figure, limit_in_words, percent, printable
 
 _MOST_ACCOUNTS = 12
 _MOST_ACTIONS = 8
@@ -27,6 +27,7 @@ def print_summary(result: Result, problem: Problem, console: Console | None = No
         comparison,
         _log(result),
         _accounts(result, problem, console.width),
+        *(_keys(result, problem, name, console.width) for name in result.keys),
         _measures(result),
         _footer(result),
     ):
@@ -63,9 +64,12 @@ def _comparison(result: Result) -> Table:
     final = {name: account.shortfall for name, account in result.constraints.items()}
     add(f"policy {result.policy}", result.objective, final, "bold")
     for key, yardstick in result.yardsticks.items():
-        add(verdict.YARDSTICKS.get(key, key).removeprefix("the "), yardstick.objective, yardstick.shortfall)
+        name = verdict.YARDSTICKS.get(key, key).removeprefix("the ") + verdict.caveat(result, key)
+        add(name, yardstick.objective, yardstick.shortfall)
     if result.hindsight is not None:
-        add("hindsight (knows all)", result.hindsight, {}, "dim")
+        add(
+            "hindsight" + (verdict.caveat(result, "hindsight") or " (knows all)"), result.hindsight, {}, "dim"
+        )
     return table
 
 
@@ -88,7 +92,7 @@ def _log(result: Result) -> list[RenderableType]:
 
 
 def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableType]:
-    accounts = result.constraints
+    accounts = unkeyed(result)
     if not accounts:
         return []
     rules = {terms.name: terms.constraint for terms in accounts_of(problem)}
@@ -106,7 +110,12 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
         sign = {"at_most": "<=", "at_least": ">=", "exactly": "="}[rule.key]
         amounts = (account.worst_shortfall, account.shortfall, account.peak_backlog, account.price)
         label = f"{name} (hard)" if rule.hard else name
-        stated = (label, figure(account.used), f"{sign} {figure(account.allowance)}")
+        limit = (
+            limit_in_words(rule).replace("at most", sign, 1)
+            if rule.rolling
+            else f"{sign} {figure(account.allowance)}"
+        )
+        stated = (label, figure(account.used), limit)
         rows.append((*stated, *(figure(amount, 3) for amount in amounts)))
     parts = fitted(headers, rows, width)
     if any(0 > accounts[name].balance >= -rules[name].overdraft for name in chosen):
@@ -114,6 +123,18 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
     if hidden := len(accounts) - len(chosen):
         parts.append(as_text(f"{hidden:,} more, under less pressure, are in --json.", "dim"))
     return parts
+
+
+def _keys(result: Result, problem: Problem, name: str, width: int) -> list[RenderableType]:
+    rule, found = problem.constraints[name], keys_of(result)[name]
+    spreads = [(each.title, *each.quantiles()) for each in keys.spreads(found, rule, result.goal)]
+    (first, *headers), rows = keys.worst(result, found, rule)
+    return [
+        as_text(f"{name}: {keys.overview(result, name, rule)}"),
+        *fitted(("over the keys", *keys.QUANTILES), spreads, width),
+        as_text(""),
+        *fitted((first, *(header.replace(" ", "\n", 1) for header in headers)), rows, width),
+    ]
 
 
 def fitted(headers: tuple[str, ...], rows: list[tuple[str, ...]], width: int) -> list[RenderableType]:

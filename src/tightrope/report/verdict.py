@@ -1,6 +1,6 @@
 """A backtest in two sentences: how well the policy did, and whether the limits held."""
 
-from tightrope.backtesting.result import Result
+from tightrope.backtesting.result import Result, allowance_of, keys_of
 from tightrope.report.wording import figure, listed, percent
 
 YARDSTICKS = {
@@ -14,9 +14,14 @@ NEAR_ENOUGH = 0.01
 _DECLINES_WORTH_A_WORD = 0.05
 
 
+def caveat(result: Result, name: str) -> str:
+    """What must stand beside hindsight or a yardstick that does not keep every key's limit, or every window's."""
+    return " (limits pooled)" * (name in result.pooled)
+
+
 def relative_shortfall(result: Result, name: str, shortfall: float) -> float:
     """A shortfall as a share of the account's whole allowance; infinite if it has none."""
-    allowance = abs(result.constraints[name].allowance)
+    allowance = abs(allowance_of(result, name))
     return shortfall / allowance if allowance else float("inf") if shortfall else 0.0
 
 
@@ -41,8 +46,9 @@ def _against_yardstick(result: Result) -> str:
     if result.log is not None:
         interval = result.log.objective
         sentence += f" (95% interval {figure(interval.low)} to {figure(interval.high)})"
-    for key, name in YARDSTICKS.items():
+    for key, words in YARDSTICKS.items():
         if (yardstick := result.yardsticks.get(key)) is not None:
+            name = words + caveat(result, key)
             gain = result.objective - yardstick.objective
             if abs(gain) <= 1e-9 * abs(yardstick.objective):
                 return f"{sentence}, level with {name}."
@@ -58,6 +64,18 @@ def _against_yardstick(result: Result) -> str:
 
 
 def on_limits(result: Result) -> str:
+    sentences = [_on_accounts(result)]
+    for name, keys in keys_of(result).items():
+        count, over = len(keys.accounts), int(keys.over.sum())
+        among = f"of the {count:,} keys of {name}" if count > 1 else f"key of {name}"
+        if over:
+            sentences.append(f"{over:,} {among} went past {'its limit' if over == 1 else 'their limits'}.")
+        else:
+            sentences.append(f"{'None' if count > 1 else 'No'} {among} went past its limit.")
+    return " ".join(sentences)
+
+
+def _on_accounts(result: Result) -> str:
     accounts = result.constraints
     if not accounts:
         return "There are no limits."

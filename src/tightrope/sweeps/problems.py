@@ -103,7 +103,9 @@ class Recorded(ProblemSource):
         self.horizon = problem.data.rounds or rows
         self.longest = MOST_ROUNDS if problem.data.rounds else rows
         keys["data"] = keys.get("data", {}) | {"path": None}
-        described = f"{keys!a} {sets_horizon} {digest_of(table)}".encode()
+        # The cells have only the keys' numbers.
+        names = [each.names for each in self.replay.directories.values()]
+        described = f"{keys!a} {sets_horizon} {digest_of(table)}{ascii(names) if names else ''}".encode()
         self.identity = sha256(described + (b"" if log is None else log.actions.tobytes())).hexdigest()
 
     def world(self, seed: int, horizon: int) -> World:

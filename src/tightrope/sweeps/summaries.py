@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.backtesting.result import Result, trace_of
+from tightrope.backtesting.result import Result, trace_of, unkeyed
 from tightrope.backtesting.trace import EACH_OPTIMUM
 from tightrope.problem import AtMost, Exactly, Problem
 from tightrope.problem.derived import accounts_of
@@ -76,11 +76,18 @@ def summary_of(result: Result, problem: Problem) -> RunSummary:
         )
     kept, shortfalls = _checkpoints(result), _shortfalls(result, problem)
     allowances = np.abs([account.allowance for account in accounts])
+    finals = np.array([account.shortfall for account in accounts])
+
+    def largest(units: NDArray[np.float64]) -> list[float]:
+        # Keys have no trace, so they count at the last checkpoint alone.
+        traced = (shortfalls[kept[:-1]] / units[: shortfalls.shape[1]]).max(axis=1, initial=0)
+        return [*traced.tolist(), float((finals / units).max(initial=0))]
+
     curve = Curve(
         trace.rounds[kept].tolist(),
         [*trace.objective[kept[:-1]].tolist(), result.objective],
-        shortfalls[kept].max(axis=1, initial=0).tolist(),
-        (shortfalls[kept] / allowances).max(axis=1, initial=0).tolist() if allowances.all() else None,
+        largest(np.ones(len(accounts))),
+        largest(allowances) if allowances.all() else None,
     )
     error = 0.0 if result.log is None else result.log.objective.high - result.log.objective.estimate
     return RunSummary("finished", None, curve, accounts, float(error))
@@ -89,6 +96,7 @@ def summary_of(result: Result, problem: Problem) -> RunSummary:
 def yardsticks_of(result: Result, optimum: float | None) -> Yardsticks:
     totals = {"optimum": optimum, "hindsight": result.hindsight}
     totals |= {name: yardstick.objective for name, yardstick in result.yardsticks.items()}
+    totals = {name + "_pooled" * (name in result.pooled): total for name, total in totals.items()}
     optima = trace_of(result).yardsticks.get(EACH_OPTIMUM)
     return Yardsticks(
         {name: float(total) for name, total in totals.items() if total is not None},
@@ -103,12 +111,12 @@ def _checkpoints(result: Result) -> NDArray[np.int64]:
 
 
 def _shortfalls(result: Result, problem: Problem) -> NDArray[np.float64]:
-    """(checkpoint, account). What is due only when a period ends counts at the last checkpoint alone."""
+    """(checkpoint, account). What is due only when a period ends is left at 0."""
     shortfalls = np.zeros_like(balances := trace_of(result).balances)
-    for k, (terms, account) in enumerate(zip(accounts_of(problem), result.constraints.values(), strict=True)):
+    traced = [terms for terms in accounts_of(problem) if terms.constraint.by is None]
+    for k, (terms, account) in enumerate(zip(traced, unkeyed(result).values(), strict=True)):
         rule = terms.constraint
         if account.worst_shortfall and (rule.per == "round" or isinstance(rule, AtMost)):
             dip = np.abs(balances[:, k]) if isinstance(rule, Exactly) else -balances[:, k]
             shortfalls[:, k] = np.clip(dip - rule.overdraft, 0.0, account.worst_shortfall)
-        shortfalls[-1, k] = account.shortfall
     return shortfalls

@@ -95,7 +95,7 @@ def _arrays(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
 
 
 def _keys(sheet: Sheet, field: Field, row: RowFormat) -> Floats:
-    values, numbers = sheet.columns[field.column], []
+    values, numbers = sheet.verbatim.get(field.column, sheet.columns[field.column]), []
     firsts = values.arg_unique().sort()
     for at, key in zip(firsts.to_list(), values.gather(firsts).to_list(), strict=True):
         try:

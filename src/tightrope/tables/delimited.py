@@ -1,12 +1,14 @@
 """CSV and TSV files. The problem's column names tell which separator is used, and where the header is."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 from tightrope.errors import InputError
 from tightrope.memory import require_memory
 from tightrope.problem.data import Data
 from tightrope.tables.layout import HEADER_RECORDS, Header, data_rows, find_header, totals_notes
-from tightrope.tables.records import split_records, unquoted
+from tightrope.tables.records import split_records, unquoted, verbatim
 from tightrope.tables.sheet import (
     MOST_COLUMNS,
     SAVE_AS_PARQUET,
@@ -25,7 +27,7 @@ _COPIES_OF_TEXT, _BYTES_A_CELL = 6, 16
 _CELLS = pl.col("cells")
 
 
-def open_delimited(name: str, text: str, wanted: Wanted, data: Data) -> Sheet:
+def open_delimited(name: str, text: str, wanted: Wanted, data: Data, keys: Collection[str] = ()) -> Sheet:
     separator, header = _find_header(name, text, wanted, data.separator)
     check_width(name, len(header.titles))
     try:
@@ -45,8 +47,9 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data) -> Sheet:
     records, totals = data_rows(records, header, data.totals, unquoted)
     _check_widths(name, records, header, separator)
     cells = records.select(unquoted(_CELLS.list.get(at)).alias(column) for column, at in positions.items())
+    exact = records.select(verbatim(_CELLS.list.get(positions[key])).alias(key) for key in keys).to_dict()
     notes = totals_notes(name, "line", totals) + skipped
-    return Sheet(name, cells.to_dict(), records.height, records["line"], separator, notes)
+    return Sheet(name, cells.to_dict(), records.height, records["line"], separator, notes, verbatim=exact)
 
 
 def _find_header(name: str, text: str, wanted: Wanted, separator: str | None) -> tuple[str, Header]:

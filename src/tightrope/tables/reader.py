@@ -85,7 +85,7 @@ class Table:
 
 def read_table(source: object, row: RowFormat, problem: Problem) -> Table:
     """Read a path, a Polars, pandas or Arrow frame, or a dict of columns."""
-    sheet = open_sheet(source, wanted_columns(row, problem), problem.data)
+    sheet = open_sheet(source, wanted_columns(row, problem), problem.data, row.directories)
     sheet, row = fit_vectors(sheet, row)
     cells = read_cells(sheet, row, problem.data)
     check_for_totals(sheet, cells, row, problem)

@@ -27,8 +27,13 @@ def split_records(text: str, separator: str) -> pl.DataFrame:
     )
 
 
+def verbatim(cells: pl.Expr) -> pl.Expr:
+    """Without their quotes, but with the spaces that are their own."""
+    bare = cells.str.strip_chars()
+    quoted = bare.str.starts_with('"') & bare.str.ends_with('"')
+    inside = bare.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
+    return pl.when(quoted).then(inside).otherwise(cells)
+
+
 def unquoted(cells: pl.Expr) -> pl.Expr:
-    cells = cells.str.strip_chars()
-    quoted = cells.str.starts_with('"') & cells.str.ends_with('"')
-    inside = cells.str.strip_prefix('"').str.strip_suffix('"').str.replace_all('""', '"', literal=True)
-    return pl.when(quoted).then(inside.str.strip_chars()).otherwise(cells)
+    return verbatim(cells).str.strip_chars()

@@ -34,6 +34,8 @@ class Sheet:
     unit: str = "line"
     numbers: Mapping[str, pl.Series] = field(default_factory=dict)
     """For a workbook's columns, the cells that are real numbers and not text; null elsewhere."""
+    verbatim: Mapping[str, pl.Series] = field(default_factory=dict)
+    """For the columns of keys in text or a workbook, the cells with their outer spaces."""
     tab: str | None = None
     """Which sheet it is, if its workbook has several."""
     first_row: int = 0

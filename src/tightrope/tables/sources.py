@@ -6,7 +6,7 @@ import math
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,10 +32,11 @@ _UNREAD: dict[bytes | tuple[bytes, ...], str] = {
 _opens_as_json = re.compile(r'\s*(\[\s*)?\{\s*("[^"\n]*"\s*:|\}\n)').match
 
 
-def open_sheet(source: object, wanted: Wanted, data: Data) -> Sheet:
+def open_sheet(source: object, wanted: Wanted, data: Data, keys: Collection[str] = ()) -> Sheet:
+    """`keys` are the wanted columns in which spaces count."""
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     with reading(str(path or "the table")):
-        sheet = _open_file(path, wanted, data) if path else open_frame(source, wanted)
+        sheet = _open_file(path, wanted, data, keys) if path else open_frame(source, wanted)
     if data.totals and not sheet.laid_out:
         columns = {column: values.head(-1) for column, values in sheet.columns.items()}
         sheet = replace(sheet, columns=columns, height=max(sheet.height - 1, 0))
@@ -67,7 +68,7 @@ def with_cells_in_bounds(sheet: Sheet) -> Sheet:
     return sheet
 
 
-def _open_file(path: Path, wanted: Wanted, data: Data) -> Sheet:
+def _open_file(path: Path, wanted: Wanted, data: Data, keys: Collection[str]) -> Sheet:
     name = str(path)
     with path.open("rb") as file:
         if is_parquet(file):
@@ -80,7 +81,7 @@ def _open_file(path: Path, wanted: Wanted, data: Data) -> Sheet:
     if content.startswith(b"PK\x03\x04"):
         from tightrope.tables.workbooks import open_workbook
 
-        return open_workbook(name, content, wanted, data)
+        return open_workbook(name, content, wanted, data, keys)
     for marks, fault in _UNREAD.items():
         if content.startswith(marks):
             raise InputError(f"{name} is {fault}")
@@ -91,7 +92,7 @@ def _open_file(path: Path, wanted: Wanted, data: Data) -> Sheet:
         )
     if _opens_as_json(text) or name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return open_json_lines(name, text, wanted)
-    return open_delimited(name, text, wanted, data)
+    return open_delimited(name, text, wanted, data, keys)
 
 
 def _open_parquet(name: str, file: IO[bytes], wanted: Wanted) -> Sheet:

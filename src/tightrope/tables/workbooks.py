@@ -1,5 +1,6 @@
 """Excel workbooks. The problem's column names tell which sheet holds the table."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -25,7 +26,7 @@ class _Tab(NamedTuple):
     header: Header
 
 
-def open_workbook(name: str, content: bytes, wanted: Wanted, data: Data) -> Sheet:
+def open_workbook(name: str, content: bytes, wanted: Wanted, data: Data, keys: Collection[str] = ()) -> Sheet:
     try:
         book = fastexcel.read_excel(checked_workbook(name, content))
         tabs = [tab for title in _titles(name, book, data.sheet) if (tab := _read_tab(book, title, wanted))]
@@ -34,7 +35,7 @@ def open_workbook(name: str, content: bytes, wanted: Wanted, data: Data) -> Shee
                 f"{name} is empty" if data.sheet is None else f"{name}: data.sheet is an empty sheet"
             )
         tab = _choose(name, tabs, wanted)
-        sheet = _as_sheet(f"{name}, sheet {tab.title!r}", book, tab, wanted, data)
+        sheet = _as_sheet(f"{name}, sheet {tab.title!r}", book, tab, wanted, data, keys)
     except fastexcel.FastExcelError as error:
         raise InputError(f"{name} cannot be read as a workbook: {str(error).splitlines()[0][:200]}") from None
     return replace(sheet, tab=tab.title) if len(book.sheet_names) > 1 else sheet
@@ -76,7 +77,9 @@ def _choose(name: str, tabs: list[_Tab], wanted: Wanted) -> _Tab:
     return whole[0] if whole else max(tabs, key=lambda tab: tab.header.fit)
 
 
-def _as_sheet(name: str, book: fastexcel.ExcelReader, tab: _Tab, wanted: Wanted, data: Data) -> Sheet:
+def _as_sheet(
+    name: str, book: fastexcel.ExcelReader, tab: _Tab, wanted: Wanted, data: Data, keys: Collection[str]
+) -> Sheet:
     positions, skipped = find_columns(name, tab.header.titles, wanted)
     records, totals = data_rows(tab.records, tab.header, data.totals, lambda cells: cells)
     rows = records["line"] - 1
@@ -94,6 +97,9 @@ def _as_sheet(name: str, book: fastexcel.ExcelReader, tab: _Tab, wanted: Wanted,
             columns[column] = columns[column].str.replace(_TIME_CELL, "${1}")
     notes = totals_notes(name, "row", totals) + skipped
     sheet = Sheet(name, columns, records.height, records["line"], "", notes, "row", numbers)
+    if keys:
+        written = book.load_sheet(tab.title, header_row=None, skip_rows=0, dtypes="string").to_polars()
+        sheet = replace(sheet, verbatim={key: written.to_series(positions[key]).gather(rows) for key in keys})
     if data.time in columns:
         columns[data.time] = _as_times(sheet, data.time)
     return sheet

@@ -30,6 +30,8 @@ def usable_allowances(problem: Problem, outcomes: Outcomes, stated: Floats, time
         zip(accounts_of(problem), _most_usage(problem, outcomes), strict=True)
     ):
         rule, granted = account.constraint, stated[:, k]
+        if rule.by is not None or rule.rolling:
+            continue  # These have their partitions.
         if rule.on_calendar and times is not None:
             if (calendar := (rule.per, rule.timezone, rule.starts)) not in calendars:
                 calendars[calendar] = calendar_periods(times, rule)

@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from tightrope.backtesting.dispatch import calibration
 from tightrope.backtesting.dispatch.allowances import usable_allowances
 from tightrope.backtesting.dispatch.leaks import check_leaks
+from tightrope.backtesting.dispatch.partitions import partitions_of, pooled_allowances, pooling
 from tightrope.backtesting.dispatch.projection import numeric_context
 from tightrope.backtesting.dispatch.replay import Feedback, lay_out_feedback, replay_batches
+from tightrope.backtesting.dispatch.tally import KeyTally
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result
@@ -21,6 +23,7 @@ from tightrope.backtesting.rules import Rule, rules_for_jobs, sampled_rounds
 from tightrope.backtesting.trace import Recorder
 from tightrope.backtesting.yardsticks import assess
 from tightrope.backtesting.yardsticks.assessment import bytes_a_row
+from tightrope.backtesting.yardsticks.by_key import refined
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError
 from tightrope.jit.binding import load_all
@@ -33,7 +36,7 @@ from tightrope.tables.long import LongTable, read_in_batches
 from tightrope.tables.reader import Played, read_table
 
 _ROWS_PROBED = 2_000
-_BYTES_A_ROUND, _BYTES_TO_REORDER = 36, 12
+_BYTES_A_ROUND, _BYTES_TO_REORDER, _BYTES_A_KEY = 36, 12, 4
 _BYTES_A_DECISION = 20
 """What stays of a round while the yardsticks are worked out."""
 
@@ -67,7 +70,7 @@ class DispatchReplay(Replay):
 
     def engine(self, problem: Problem) -> Engine:
         engine = Engine(problem).with_lengths(self.table.lengths) if self.table.lengths else Engine(problem)
-        engine.row.directories = self.directories
+        engine.row.directories = dict(self.directories)
         return engine
 
     def play(
@@ -88,12 +91,15 @@ class DispatchReplay(Replay):
             self.engine(problem),
             Recorder(len(order), len(accounts_of(problem)), len(problem.actions)),
         )
-        tape = replay_batches(engine, feedback, table.batches(order), order, table.times, progress, recorder)
+        tally = KeyTally(engine, len(order))
+        batches = tally.watching(table.batches(order))
+        tape = replay_batches(engine, feedback, batches, order, table.times, progress, recorder)
         self.learned = engine
         notes += _feedback_notes(engine, tape.rewards)
         objective = _fill_defaults(engine, tape.rewards)
         objective *= feedback.sign
         counts = np.bincount(tape.options, minlength=len(problem.actions) + 1).tolist()
+        accounts, keys = engine.key_accounts().overview(None) if self.directories else ({}, {})
         result = Result(
             kind="dispatch",
             policy=problem.policy.name,
@@ -103,23 +109,26 @@ class DispatchReplay(Replay):
             objective=float(objective.sum()) + 0.0,
             hindsight=None,
             yardsticks={},
-            constraints=engine.statements(None),
+            constraints=engine.unkeyed_statements() | accounts,
+            keys=keys,
             infeasible=[],
             actions=dict(zip(problem.actions, counts, strict=False)),
             declined=counts[-1],
             notes=notes,
             decisions=pl.DataFrame(),
             _trace=recorder.trace_of_jobs(objective, tape.options, len(problem.actions)),
+            _keys=tally.results(engine, objective),
         )
         # In a long run these arrays are most of the memory, so the decisions' names come last.
         options, probabilities = tape.options.astype(np.uint32), tape.probabilities
-        del tape, objective
+        del tape, objective, tally, batches
         if yardsticks:
             result = self._assessed(result, engine, order)
         return replace(result, decisions=decisions_of_jobs(problem, order, options, probabilities))
 
     def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
-        problem, playing = self.problem, _BYTES_A_ROUND
+        problem = self.problem
+        playing = _BYTES_A_ROUND + _BYTES_A_KEY * sum(bool(rule.by) for rule in problem.constraints.values())
         if isinstance(self.table, LongTable):
             rows = min(rows, self.table.most_sampled)
             playing += _BYTES_TO_REORDER * bool(problem.data.shuffle or problem.data.rounds)
@@ -132,9 +141,13 @@ class DispatchReplay(Replay):
         width = len(problem.actions) * (1 + len(problem.constraints) + len(problem.action_context))
         rows = result.decisions["row"].to_numpy()[sampled_rounds(result, width + table.width)]
         engine = self.engine(calibration.without_bounds(problem))
-        return rules_for_jobs(
-            problem, result, _outcomes(engine, self.feedback, table.gather(rows), np.ones(len(rows)))
+        played = Played(
+            table.gather(rows), np.ones(len(rows)), None if table.times is None else table.times[rows], []
         )
+        partitions = partitions_of(engine, result, played) if len(rows) == result.rounds else []
+        outcomes = _outcomes(engine, self.feedback, played.cells, played.plays)
+        allowances = pooled_allowances(engine, result, played, partitions)
+        return rules_for_jobs(problem, result, replace(outcomes, allowances=allowances), partitions)
 
     def row_of(self, problem: Problem) -> RowFormat:
         return self.engine(calibration.without_bounds(problem)).row
@@ -153,10 +166,16 @@ class DispatchReplay(Replay):
 
     def _assessed(self, result: Result, engine: Engine, order: Ints) -> Result:
         played, outcomes = self._played(engine, order)
-        outcomes = replace(outcomes, allowances=column(engine.state.ledger.accounts, "allowed").copy())
+        # A sample has too few of a key's jobs to say what its limit would do.
+        partitions = [] if played.notes else partitions_of(engine, result, played)
+        outcomes = replace(outcomes, allowances=pooled_allowances(engine, result, played, partitions))
         stated = load_all(engine.state.job.allowance, played.cells)[:, 0]
         usable = usable_allowances(engine.problem, outcomes, stated, played.times)
         assessment, sign = assess(outcomes, usable.allowances, bool(played.notes)), self.feedback.sign
+        late = bool(engine.state.job.late.any())
+        assessment, kept = refined(assessment, outcomes, usable.allowances, partitions, late)
+        figures = [*assessment.yardsticks, *["hindsight"] * (assessment.hindsight is not None)]
+        pooled, notes = pooling(engine.problem, figures, kept, partitions)
         return replace(
             result,
             hindsight=None if assessment.hindsight is None else sign * assessment.hindsight + 0.0,
@@ -165,7 +184,8 @@ class DispatchReplay(Replay):
                 for name, yardstick in assessment.yardsticks.items()
             },
             infeasible=assessment.infeasible,
-            notes=result.notes + played.notes + usable.notes + assessment.notes,
+            pooled=pooled,
+            notes=result.notes + played.notes + usable.notes + assessment.notes + notes,
         )
 
 

@@ -13,7 +13,7 @@ from tightrope.backtesting.dispatch.run import _even_allowances, _outcomes, deci
 from tightrope.backtesting.logs import estimates
 from tightrope.backtesting.logs.reading import ask_for_columns, read_log
 from tightrope.backtesting.logs.replay import Rounds, replay_log
-from tightrope.backtesting.logs.thinning import thinned
+from tightrope.backtesting.logs.thinning import check_can_be_thinned, thinned
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Interval, LogEstimates, Result
 from tightrope.backtesting.rounds import round_order
@@ -46,6 +46,7 @@ class LogReplay(Replay):
             raise InputError(
                 "data.rounds cannot be used on a log: rows drawn twice would overstate the evidence"
             )
+        check_can_be_thinned(problem)
         self.lengths: dict[str, int] = {}
         laid_out = calibration.without_bounds(problem)
         row, _ = lay_out_feedback(Engine(laid_out))

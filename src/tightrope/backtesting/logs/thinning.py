@@ -5,6 +5,23 @@ from tightrope.problem import Problem, values
 from tightrope.problem.dispatch import per_action
 
 
+def check_can_be_thinned(problem: Problem) -> None:
+    """Refuse what depends on which of the rows come together, since a replay keeps only some."""
+    reasons = {"sticky": "a session's jobs would be torn apart"} if problem.sticky else {}
+    for name, constraint in problem.constraints.items():
+        if constraint.by is not None:
+            reasons[f"constraints.{name}.by"] = (
+                "most keys would keep too few jobs to show what their limits do"
+            )
+        if constraint.rolling:
+            reasons[f"constraints.{name}.rolling"] = "the bursts that fill a window would be lost"
+    for key, reason in reasons.items():
+        raise InputError(
+            f"{key} cannot be backtested on a log (data.logged): only the rows where the policy agrees with the log "
+            f"are replayed, so {reason}. Leave it out, or use a table with every action's outcome"
+        )
+
+
 def thinned(problem: Problem, share: float) -> Problem:
     """Totals for a period or for the run, the horizon and the delay all shrink with the number of rounds."""
     constraints = {}

@@ -22,6 +22,7 @@ MOST_CONTEXT = 20_000_000
 FEWEST_ROWS = 200
 MOST_ACCOUNTS = 2_000
 """With more accounts there are no yardsticks: each step of the solver takes their number cubed."""
+NO_MIX = "No fixed mix of the actions meets the limits: that takes choosing row by row."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +33,10 @@ class Assessment:
     infeasible: list[str]
     """A small set of accounts that no plan can meet together."""
     notes: list[str]
+    prices: Floats | None = None
+    """(K,) those behind hindsight."""
+    predictions: Floats | None = None
+    """(O, N) the rewards that the offline model expects, if it was fitted on every row."""
 
 
 def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = False) -> Assessment:
@@ -64,7 +69,7 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
     if (mix := plans.best_fixed_mix(whole)) is not None:
         yardsticks["best_fixed_mix"] = _scored(outcomes, whole, mix)
     else:
-        notes.append("No fixed mix of the actions meets the limits: that takes choosing row by row.")
+        notes.append(NO_MIX)
     if (expected := plans.predicted(outcomes, rows, sample)) is not None:
         yardsticks["offline_model"] = _scored(outcomes, sample, plans.offline_model(sample, expected))
     elif mix is not None:
@@ -74,7 +79,15 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
             f"The offline model and the prices behind hindsight come from a sample of {len(rows):,} of the "
             f"{len(played):,} rows. Hindsight is still an upper bound on them all, but may be a little loose."
         )
-    return Assessment(hindsight=hindsight, yardsticks=yardsticks, infeasible=[], notes=notes)
+    predictions = None if expected is None or len(rows) < len(played) else expected.rewards
+    return Assessment(
+        hindsight=hindsight,
+        yardsticks=yardsticks,
+        infeasible=[],
+        notes=notes,
+        prices=best.prices,
+        predictions=predictions,
+    )
 
 
 def bytes_a_row(problem: Problem) -> int:

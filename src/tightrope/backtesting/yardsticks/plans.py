@@ -29,15 +29,7 @@ def _blind(programme: Programme) -> tuple[Programme, Ints]:
     _, first, kind_of = np.unique(
         packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True
     )
-    weights = np.bincount(kind_of, programme.weights).astype(float)
-    by_kind = np.argsort(kind_of, kind="stable")
-    starts = np.searchsorted(kind_of[by_kind], np.arange(len(first)))
-    usage = np.add.reduceat((programme.usage * programme.weights)[:, :, by_kind], starts, axis=2) / weights
-    chances = programme.offered @ programme.weights
-    means = (programme.rewards * programme.offered) @ programme.weights / np.where(chances > 0, chances, 1.0)
-    rewards = np.repeat(means[:, None], len(first), axis=1)
-    offered = programme.offered[:, first]
-    return replace(programme, weights=weights, rewards=rewards, usage=usage, offered=offered), kind_of
+    return programme.merged(first, kind_of), kind_of
 
 
 def predicted(outcomes: Outcomes, rows: Ints, programme: Programme) -> Programme | None:

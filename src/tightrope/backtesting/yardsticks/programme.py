@@ -109,6 +109,20 @@ class Programme:
             exact=self.exact[accounts],
         )
 
+    def merged(self, first: Ints, kind_of: Ints) -> Self:
+        """With one row for each kind, which has its mean usage and each option's mean reward over all rows.
+
+        Rows of one kind offer the same options, and `first` has one of them.
+        """
+        weights = np.bincount(kind_of, self.weights).astype(float)
+        by_kind = np.argsort(kind_of, kind="stable")
+        starts = np.searchsorted(kind_of[by_kind], np.arange(len(first)))
+        usage = np.add.reduceat((self.usage * self.weights)[:, :, by_kind], starts, axis=2) / weights
+        chances = self.offered @ self.weights
+        means = (self.rewards * self.offered) @ self.weights / np.where(chances > 0, chances, 1.0)
+        rewards = np.repeat(means[:, None], len(first), axis=1)
+        return replace(self, weights=weights, rewards=rewards, usage=usage, offered=self.offered[:, first])
+
     def _by_account(self, amounts: Floats) -> Floats:
         totals = np.zeros(len(self.limits))
         np.add.at(totals, self.account_of, amounts)
