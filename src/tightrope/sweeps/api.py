@@ -150,6 +150,13 @@ def _notes(problem: Problem, references: list[RunSummary]) -> list[str]:
     if problem.data.logged:
         return ["The table is a log that all seeds share, so no interval is narrower than that of one run."]
     notes = [f"Some yardsticks are missing: {each.reason}." for each in references if each.reason][:1]
+    pooled = [pair for each in references if each.yardsticks for pair in each.yardsticks.pooled.items()]
+    if pooled:
+        figures = ", ".join(dict.fromkeys(figure for figure, _ in pooled))
+        limits = ", ".join(dict.fromkeys(name for _, names in pooled for name in names))
+        notes.append(
+            f"These may be too good, as they do not keep {limits} for every key or in every window: {figures}."
+        )
     if count := sum(bool(each.yardsticks and each.yardsticks.infeasible) for each in references):
         notes.append(
             f"For {count:,} of the {len(references):,} seeds and horizons, no plan meets all the limits."

@@ -42,6 +42,7 @@ class Yardsticks(msgspec.Struct):
     optima: list[float] | None = None
     """Allocate: the cost of each round's own optimum, summed up to each checkpoint."""
     infeasible: list[str] = []
+    pooled: dict[str, list[str]] = {}
 
 
 class RunSummary(msgspec.Struct):
@@ -96,12 +97,12 @@ def summary_of(result: Result, problem: Problem) -> RunSummary:
 def yardsticks_of(result: Result, optimum: float | None) -> Yardsticks:
     totals = {"optimum": optimum, "hindsight": result.hindsight}
     totals |= {name: yardstick.objective for name, yardstick in result.yardsticks.items()}
-    totals = {name + "_pooled" * (name in result.pooled): total for name, total in totals.items()}
     optima = trace_of(result).yardsticks.get(EACH_OPTIMUM)
     return Yardsticks(
         {name: float(total) for name, total in totals.items() if total is not None},
         None if optima is None else optima[_checkpoints(result)].tolist(),
         result.infeasible,
+        result.pooled,
     )
 
 
