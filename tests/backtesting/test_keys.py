@@ -126,6 +126,7 @@ def test_a_key_that_went_over_and_repaid_is_in_the_verdict():
     )
     result = tr.backtest(soft, table)
     assert "1 of the 2 keys of team went past its limit" in verdict.on_limits(result)
+    assert verdict.is_behind(result)
     assert result.infeasible == ["team[a]"]
 
 

@@ -47,7 +47,7 @@ def write_report(
 
 
 def _opening(title: str, result: Result) -> Html:
-    behind = any(account.shortfall or account.breaches for account in result.constraints.values())
+    behind = verdict.is_behind(result)
     return tag(
         "header",
         tag("h1", title),

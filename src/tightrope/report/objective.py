@@ -46,7 +46,7 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
     ]
     words = [_MEANINGS[key] for key in result.yardsticks if key in _MEANINGS]
     if result.keys and "best_fixed_mix" in result.yardsticks.keys() - result.pooled.keys():
-        words.append("Each key has its own mix, within its own limit.")
+        words.insert(1, "Each key has its own mix, within its own limit.")
     if result.hindsight is not None:
         words.append("Hindsight knows every outcome in advance, which no policy can.")
     if rules:

@@ -18,7 +18,7 @@ _MOST_MEASURED = 4
 def print_summary(result: Result, problem: Problem, console: Console | None = None) -> None:
     console = console or Console()
     console.print(as_text(verdict.on_objective(result), "bold"))
-    short = any(account.shortfall or account.breaches for account in result.constraints.values())
+    short = verdict.is_behind(result)
     console.print(as_text(verdict.on_limits(result), "bold yellow" if short else "bold green"))
     for warning in verdict.warnings(result):
         console.print(as_text(warning, "bold red"))

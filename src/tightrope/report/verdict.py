@@ -63,6 +63,12 @@ def _against_yardstick(result: Result) -> str:
     return f"{sentence}."
 
 
+def is_behind(result: Result) -> bool:
+    """Did a limit end short or get breached, or any key go past its own?"""
+    short = any(account.shortfall or account.breaches for account in result.constraints.values())
+    return short or any(keys.over.any() for keys in keys_of(result).values())
+
+
 def on_limits(result: Result) -> str:
     sentences = [_on_accounts(result)]
     for name, keys in keys_of(result).items():

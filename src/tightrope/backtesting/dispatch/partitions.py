@@ -51,7 +51,7 @@ def _stretches(rule: Constraint, times: Floats | None) -> Ints | None:
         return None
     if rule.rolling:
         # A limit that holds in every window holds in these, which lie end to end.
-        return ((np.maximum.accumulate(times) - times[0]) // length_of(rule.per).size).astype(np.int64)
+        return np.array((np.maximum.accumulate(times) - times[0]) // length_of(rule.per).size, np.int64)
     if rule.carry or rule.overdraft:
         return None
     return np.searchsorted(calendar_periods(times, rule)[0], np.arange(len(times)), "right")
