@@ -98,7 +98,7 @@ def pooling(
         (
             keyed and loose,
             f"For {' and '.join(loose)}, the keys of {', '.join(keyed)} are pooled: one key may use another's "
-            "allowance, which a policy cannot. So the figure is too good.",
+            "allowance, which a policy cannot. So that may be too good.",
         ),
         (
             rolling,
