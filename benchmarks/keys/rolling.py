@@ -31,6 +31,7 @@ def report(folder: Path) -> bool:
     most = (np.searchsorted(admitted, admitted + WINDOW, "right") - np.arange(len(admitted))).max()
     exact = exact_count(times)
     print(
-        f"rolling: {len(admitted):,} of an exact window's {exact:,} ({len(admitted) / exact:.1%}); at most {most} in a window"
+        f"rolling: {len(admitted):,} of an exact window's {exact:,} ({len(admitted) / exact:.1%}); "
+        f"at most {most} in a window"
     )
     return most <= LIMIT and len(admitted) >= 0.95 * exact

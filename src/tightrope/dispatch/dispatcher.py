@@ -145,7 +145,7 @@ class Dispatcher(LivePolicy[Engine]):
         # What the two busy calls need, ready to hand. Only a checkpointed call changes the problem.
         problem, calls = engine.problem, engine.calls()
         self._choices = (*problem.actions, None)
-        self._maximising = problem.cost is None
+        self._takes_plain_rewards = problem.cost is None and not calls.interruptible
         self._array_type = _FLOAT if problem.context == engine.row.width else None
         self._calls, self._engine = calls, engine
 
@@ -452,13 +452,21 @@ class Dispatcher(LivePolicy[Engine]):
         with self._lock:
             if self._checkpoint is not None or self._forked:
                 self._get_ready()
+            latest, ticket, issuer = self._latest
+            # The commonest feedback goes straight to the step. If that does not take it, it has changed nothing.
+            if (
+                id is latest
+                and type(reward) is float
+                and usage is cost is None
+                and self._takes_plain_rewards
+                and _LEAST <= reward <= LARGEST_NUMBER
+                and not self._calls.learn(ticket, issuer, reward, final, False, True)
+            ):
+                return
             self._learn(id, reward, cost, usage, final)
 
     def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, then: int) -> None:
-        if not (
-            type(reward) is float and cost is None and self._maximising and _LEAST <= reward <= LARGEST_NUMBER
-        ):
-            reward = feedback.signed_reward(self._engine.problem, reward, cost)
+        signed = feedback.signed_reward(self._engine.problem, reward, cost)
         latest, ticket, issuer = self._latest
         if id is not latest:
             ticket, issuer = parse_id(id)
@@ -467,25 +475,25 @@ class Dispatcher(LivePolicy[Engine]):
             calls.state.reported[:] = feedback.reported_usage(self._engine.problem, usage)
         if calls.interruptible:
             status = self._atomically(
-                partial(calls.learn, ticket, issuer, reward, then, has_usage, True),
+                partial(calls.learn, ticket, issuer, signed, then, has_usage, True),
                 self._engine.at_stake(None, tickets=[(ticket, issuer)]),
             )
         else:
-            status = calls.learn(ticket, issuer, reward, then, has_usage, True)
+            status = calls.learn(ticket, issuer, signed, then, has_usage, True)
         if not status:
             return
         if status == step.NO_ROOM_TO_AWAIT or (status == OUTSIZED and step.awaiting_needs_room(calls.state)):
             engine = copy(self._engine)
             engine.resize()
             self._adopt(engine)
-            self._learn(id, None if cost is not None or math.isnan(reward) else reward, cost, usage, then)
+            self._learn(id, reward, cost, usage, then)
             return
         if status == OUTSIZED:
 
             def settle() -> int:
                 self._note_outsized()
                 # A backtest restores no prices, so bills do only where no honest traffic would.
-                take = partial(calls.learn, ticket, issuer, reward, then, True, False)
+                take = partial(calls.learn, ticket, issuer, signed, then, True, False)
                 return int(self._minding_slips(take, WILD))
 
             status = self._atomically(settle, self._engine.at_stake(None, tickets=[(ticket, issuer)]))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 
+from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.dispatch.core import step
 from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
@@ -14,6 +15,8 @@ from tightrope.rows.fields import read_number
 
 def signed_reward(problem: Problem, reward: object, cost: object) -> float:
     """What the policy is to maximise; NaN if the feedback has none."""
+    if type(reward) is float and cost is None and problem.cost is None and abs(reward) <= LARGEST_NUMBER:
+        return reward
     if problem.cost is not None and reward is not None:
         raise InputError("this problem minimises cost, so feedback gives cost=, not reward=")
     if problem.cost is None and cost is not None:

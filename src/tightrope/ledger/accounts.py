@@ -87,6 +87,9 @@ class Account:
     """In the period before."""
     job_size: float
     """Their mean usage, over all actions."""
+    planned_usage: float
+    chosen_usage: float
+    """The means of what its price was set for a job to use, and of what the chosen action did use."""
     balance_sum: Sum
     used_sum: Sum
     held_sum: Sum
@@ -139,7 +142,13 @@ def _check(ledger: "Ledger") -> None:
 @stored(
     "ledger",
     migrations=[
-        added("windows", *(f"accounts.{name}" for name in ("bucket", "jobs", "earlier_jobs", "job_size")))
+        added(
+            "windows",
+            *(
+                f"accounts.{name}"
+                for name in ("bucket", "jobs", "earlier_jobs", "job_size", "planned_usage", "chosen_usage")
+            ),
+        )
     ],
     required=True,
     check=_check,

@@ -51,6 +51,8 @@ class KeyAccount:
     jobs: float
     earlier_jobs: float
     job_size: float
+    planned_usage: float
+    chosen_usage: float
 
     refused: int
     """Its jobs for which no action fitted."""

@@ -56,6 +56,8 @@ class Job(NamedTuple):
     period_seen: Floats
     period_left: Floats
     """(C,) for those: the shares of the period's traffic that have been watched, and that are to come."""
+    planned: Floats
+    """(C,) for those: the usage that the policy expects of a job like this account's, at its price."""
 
 
 def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Job:
@@ -127,6 +129,7 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
         by_curve=np.array([position[name] for name in priced_by_curve(problem)], np.int64),
         period_seen=np.zeros(len(constraints)),
         period_left=np.zeros(len(constraints)),
+        planned=np.zeros(len(constraints)),
     )
 
 

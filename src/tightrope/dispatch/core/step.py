@@ -153,11 +153,13 @@ def _count_and_unseat(state: State, action: int) -> None:
         refused = refused and state.options.barred[option] != ALLOWED
     for c in job.by_curve:
         account, s = ledger.accounts[job.account_of[c, 0]], state.keys.seat_of[c]
-        size = min(usage_size(job, c), OUTSIZED * account.scale if account.scale else math.inf)
+        most = OUTSIZED * account.scale if account.scale else math.inf
+        chosen = abs(expected_usage(job, c, action)) if action < job.account_of.shape[1] else 0.0
         account.jobs += 1.0
-        account.job_size += (size - account.job_size) / min(
-            account.jobs + account.earlier_jobs, _SIZES_REMEMBERED
-        )
+        weight = 1.0 / min(account.jobs + account.earlier_jobs, _SIZES_REMEMBERED)
+        account.job_size += weight * (min(usage_size(job, c), most) - account.job_size)
+        account.planned_usage += weight * (abs(job.planned[c]) - account.planned_usage)
+        account.chosen_usage += weight * (min(chosen, most) - account.chosen_usage)
         if s != NO_KEY:
             state.keys.store.accounts[state.keys.seats[s].line].refused += refused
             keys.unseat_key(state.keys, ledger, s)

@@ -14,7 +14,7 @@ from tightrope.dispatch.core.job import Job, expected_usage, usage_size
 from tightrope.dispatch.core.options import ALLOWED, NOT_OFFERED, Options
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
-from tightrope.ledger.accounts import Ledger
+from tightrope.ledger.accounts import Account, Ledger
 from tightrope.ledger.sizes import OUTSIZED
 from tightrope.persistence.parts import stored
 
@@ -25,7 +25,10 @@ _PRIOR_JOBS = 10.0
 """An account's jobs are taken to be of the common size until it has had about this many."""
 _LAST_PERIOD = 0.2
 """The last period's traffic counts as much as this share of the open one."""
-_DEVIATIONS = 2.0
+_APPETITE_PRIOR = 50.0
+"""What one job uses varies far more than its size does, so it takes this many to tell an account's appetite."""
+_DEVIATIONS, _SPARE_JOBS = 2.0, 2.0
+"""The reserve covers this many deviations of the jobs to come, and so many more: at the end, few are not normal."""
 _ROUNDS_AHEAD = 10.0
 _STRAYS_TOLERATED = 50.0
 
@@ -71,14 +74,13 @@ def _outlook(job: Job, ledger: Ledger, c: int) -> tuple[float, float, float]:
     k = job.account_of[c, 0]
     rule, account = ledger.rules[k], ledger.accounts[k]
     if rule.per_round:
-        # With no end to plan for, the account is taken to be half way through its jobs.
-        allowance = rule.sign * job.allowance.values[0, k]
-        jobs = min(
-            account.jobs + _ROUNDS_AHEAD,
-            max(rule.carry / abs(allowance), 1.0) if allowance else _MEMORY,
-            _MEMORY,
+        # With no end to plan for, a balance is evened out over the next few jobs, around a small reserve.
+        allowance, jobs = (
+            rule.sign * job.allowance.values[0, k],
+            2.0 * math.sqrt(account.jobs) + _ROUNDS_AHEAD,
         )
-        return jobs, 0.0, account.balance + (jobs + 1.0) * allowance
+        reserve = min(jobs * min(account.job_size, abs(allowance)), rule.carry) / 2.0
+        return jobs, 0.0, account.balance - reserve + (jobs + 1.0) * allowance
     if rule.rolling:
         # Plan for half a window, in which about half of what is in it leaves.
         return account.jobs / 2.0, math.sqrt(account.jobs / 2.0), (account.balance + account.granted) / 2.0
@@ -96,6 +98,17 @@ def _relative_size(curve: Curve, jobs: float, job_size: float) -> float:
     return (jobs * job_size / curve.job_size + _PRIOR_JOBS) / (jobs + _PRIOR_JOBS)
 
 
+@inlined
+def _appetite(account: Account) -> float:
+    """What the account's jobs use at a price, relative to the curve: they may gain more from dear actions."""
+    jobs = min(account.jobs + account.earlier_jobs, _MEMORY)
+    if account.planned_usage <= 0.0:
+        return 1.0
+    return (jobs * min(account.chosen_usage / account.planned_usage, 10.0) + _APPETITE_PRIOR) / (
+        jobs + _APPETITE_PRIOR
+    )
+
+
 @kernel
 def price(curves: Curves, i: int, job: Job, ledger: Ledger) -> float:
     """Of curve `i`'s account, as the ledger now has it."""
@@ -103,18 +116,21 @@ def price(curves: Curves, i: int, job: Job, ledger: Ledger) -> float:
     rule, account = ledger.rules[job.account_of[c, 0]], ledger.accounts[job.account_of[c, 0]]
     jobs, deviation, budget = _outlook(job, ledger, c)
     size = _relative_size(curve, account.jobs + account.earlier_jobs, account.job_size)
-    if rule.sign > 0.0:
-        budget -= size * (_DEVIATIONS * deviation * max(curve.least, 0.0) + curve.least_hold)
+    if rule.sign > 0.0 and not rule.per_round:
+        budget -= size * ((_DEVIATIONS * deviation + _SPARE_JOBS) * max(curve.least, 0.0) + curve.least_hold)
     else:
         jobs = max(jobs - deviation, 0.0)  # A floor must be met even if traffic is light.
-    spare = budget / (size * (jobs + 1.0)) - curve.least
+    allowed, planned, price = budget / (size * _appetite(account) * (jobs + 1.0)), curve.least, 0.0
     for at in range(_BINS - 1, -1, -1):
-        if savings[at] > 0.0:
-            if savings[at] > spare:
-                within = 1.0 - spare / savings[at] if spare > 0.0 else _BINS_PER_OCTAVE
-                return float(2.0 ** (curve.lowest_octave + (at + within) / _BINS_PER_OCTAVE))
-            spare -= savings[at]
-    return 0.0
+        if savings[at] > max(allowed - planned, 0.0):
+            within = 1.0 - (allowed - planned) / savings[at] if allowed > planned else _BINS_PER_OCTAVE
+            price = 2.0 ** (curve.lowest_octave + (at + within) / _BINS_PER_OCTAVE)
+            planned = max(planned, allowed)
+            break
+        planned += savings[at]
+    job.planned[c] = size * planned
+    # Jobs that are twice as large switch actions at half the price.
+    return price / size
 
 
 @kernel
@@ -150,7 +166,7 @@ def keep_reserves(curves: Curves, job: Job, ledger: Ledger, options: Options) ->
         spare = (
             budget
             + rule.overdraft
-            - max(each, 0.0) * (jobs + _DEVIATIONS * deviation)
+            - max(each, 0.0) * (jobs + _DEVIATIONS * deviation + _SPARE_JOBS)
             - size * curve.least_hold
         )
         for option in range(len(options.score)):
