@@ -20,7 +20,8 @@ def test_a_soft_limit_per_round_is_met_for_each_key(limit):
         decision = router.decide({"key": job % 3})
         router.learn(decision.id, float(decision.action == "good"))
         poor[job % 3] += decision.action == "poor"
-    assert poor / 1000 == pytest.approx(0.41, abs=0.02)
+    # The reserve grows as the root of the jobs.
+    assert ((poor >= 400) & (poor <= 400 + 1.5 * 1000**0.5)).all()
 
 
 def test_budgets_last_their_period_and_go_where_they_gain_most():
