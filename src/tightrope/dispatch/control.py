@@ -101,18 +101,19 @@ class DispatchControl(Control[Dispatcher]):
 
     def take_awaiting(self) -> list[Awaited]:
         """Hand over the decisions that await only a reward, oldest first, to be kept elsewhere."""
-        engine, table = self.policy._engine, self.policy._engine.state.awaiting
-        if not table.chain["count"][0]:  # type: ignore[index]
-            return []
-        slots, slot, taken = [], table.links[NO_SLOT].newer, []
+        engine, slots, taken = self.policy._engine, [], []
+        table: Any = engine.state.awaiting
+        # By `item`, since reading a record's field by name costs several times as much.
+        _, slot, _ = table.links.item(NO_SLOT)
         while slot != NO_SLOT:
-            ticket, issuer, action, time, reward, rewarded, _ = table.slots[slot].item()  # type: ignore[attr-defined]
+            ticket, issuer, action, time, reward, rewarded, _ = table.slots.item(slot)
             name = None if action == RETIRED else engine.problem.actions[action]
             id, context = f"{id_prefix(issuer)}{ticket}", table.context[slot].tobytes()
             taken.append(Awaited(id, name, time, reward if rewarded else None, context))
             slots.append(slot)
-            slot = table.links[slot].newer
-        self.policy._calls.take_awaiting(np.array(slots, np.int64))
+            _, slot, _ = table.links.item(slot)
+        if slots:
+            self.policy._calls.take_awaiting(np.array(slots, np.int64))
         return taken
 
     def put_back(self, decision: Awaited) -> None:
