@@ -55,9 +55,11 @@ class Ranking(Struct, frozen=True, eq=False, gc=False):
     actions: tuple[str | None, ...]
 
     def __iter__(self) -> Iterator[str]:
-        merits = np.frombuffer(self.merits)
-        order = np.argsort(-merits, kind="stable")[: np.count_nonzero(merits == merits)]
-        return iter([str(self.actions[action]) for action in order.tolist()])
+        # Not NumPy, whose calls cost more than sorting a few actions. The service does this for every decision.
+        merits = memoryview(self.merits).cast("d")
+        fitting = [action for action, merit in enumerate(merits) if merit == merit]
+        fitting.sort(key=merits.__getitem__, reverse=True)
+        return iter([str(self.actions[action]) for action in fitting])
 
     def __len__(self) -> int:
         return int(np.count_nonzero(~np.isnan(np.frombuffer(self.merits))))
