@@ -32,6 +32,7 @@ from tightrope.types import AccountStatement, Correction
 ROOT = Path(__file__).parents[1]
 PINNED = Path(__file__).with_name("surface.txt")
 RETURNED = {
+    "key_summary": types.KeySummary,
     "dispatch decision": types.Decision,
     "dispatch explanation": types.Option,
     "allocate decision": types.AllocationDecision,
