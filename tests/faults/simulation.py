@@ -3,14 +3,12 @@
 Each call is made on two copies of a policy. One is left in peace, and is held to a ledger in exact fractions.
 The other is interrupted, and must then be the same as the first, either at once or after one retry.
 
-    python -m tests.faults.simulation 10000
+    python -m tests.faults 10000
 """
 
 import itertools
-import logging
 import math
 import random
-import sys
 import tempfile
 from dataclasses import dataclass
 from fractions import Fraction
@@ -44,7 +42,7 @@ class Run:
         self.now = self.latest = START
         self.carry = self.random.choice([0, 10])
         self.stated = self.constraints()
-        self.twin = {name: self.plain(name) for name in self.stated}
+        self.twin = self.plain_accounts()
         self.dormant, self.slips, self.open = {}, [], {}
         self.keys = self.choose_keys()
         self.calm, self.troubled = (self.with_issuer(seed, self.new_policy) for _ in range(2))
@@ -53,6 +51,9 @@ class Run:
     def with_issuer(self, issuer, make):
         with mock.patch("secrets.randbits", return_value=issuer):
             return make()
+
+    def plain_accounts(self):
+        return {name: self.plain(name) for name in self.stated}
 
     def plain(self, name):
         constraint = self.stated[name]
@@ -349,10 +350,3 @@ def simulate(shape, faults, first_seed=0):
                 if injected + run.faults >= faults:
                     return injected + run.faults
             injected += run.faults
-
-
-if __name__ == "__main__":
-    logging.disable(logging.WARNING)
-    for each in (DispatchRun, AllocateRun):
-        count = simulate(each, math.ceil(int(sys.argv[1]) / 2))
-        print(f"{each.__name__}: {count:,} faults; no overspend, no lost or doubled entry, and no hang")

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 
-from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.dispatch.core import step
 from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
+from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.rows.arguments import Feedback, Usage, parse_id
 from tightrope.rows.fields import read_number
 
