@@ -44,6 +44,16 @@ def new_policies():
             constraints={"spend": SPEND, "share": SHARE},
             policy={"name": "pessimistic-optimistic", "V": 50, "epsilon": 0.01},
         ),
+        "dispatch-keys": tr.Dispatcher(
+            list(BILL),
+            context=numbers,
+            constraints={
+                "spend": {**SPEND.to_keys(), "by": "topic"},
+                "rate": tr.AtMost(30, usage=1, per="hour", rolling=True, by="size"),
+            },
+            sticky="prompt",
+            reward_timeout="3d",
+        ),
         "allocate-auto": tr.Allocator(**regions, horizon=500),
         "vqb": tr.Allocator(**regions, policy={"name": "vqb", "schedule": 1}),
         "allocate-functions": tr.Allocator(
@@ -74,6 +84,8 @@ def decide(policy, round):
 def learn(policy, id, action, round):
     if isinstance(policy, tr.Allocator):
         policy.learn(id, row_at(round))
+    elif action and policy.problem.reward_timeout and round % 2:
+        policy.settle(id, {"spend": BILL[action]})
     elif action:
         policy.learn(id, (round % 3 + (action == "large")) / 3, usage={"spend": BILL[action]})
 
@@ -116,9 +128,15 @@ def write_present_format(folder):
             archive.writestr(f"{name}.json", json.dumps(said | {"belief": belief(policy)}))
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+FIRST_IN = dict.fromkeys(
+    ["dispatch-auto", "pessimistic-optimistic", "allocate-auto", "vqb", "allocate-functions"], 1
+)
+FIRST_IN["dispatch-keys"] = 2
+
+
 @pytest.mark.parametrize(
-    "name", ["dispatch-auto", "pessimistic-optimistic", "allocate-auto", "vqb", "allocate-functions"]
+    ("name", "version"),
+    [(name, version) for name, first in FIRST_IN.items() for version in range(first, VERSION + 1)],
 )
 def test_it_opens_with_its_accounts_model_and_open_decision(name, version, tmp_path):
     with zipfile.ZipFile(kept(version)) as archive:
