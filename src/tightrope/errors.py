@@ -58,7 +58,7 @@ def shown(value: object) -> str:
 
 def hint(name: object, known: Iterable[str]) -> str:
     """What to say after an unknown name: the nearest known one, or else the choices."""
-    choices = list(known)
+    choices = list(dict.fromkeys(known))
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = get_close_matches(str(name)[:200].lower(), by_lower_case, n=1)
     if nearest:

@@ -58,3 +58,23 @@ def test_a_cap_that_traffic_cannot_reach_has_no_price(terms, bursty):
         router.learn(decision.id, float(decision.action == "good"))
         prices.append(decision.explanation["good"].priced_usage)
     assert np.count_nonzero(prices[100:]) == 0
+
+
+def test_a_negative_hard_allowance_for_a_key_is_refused_live_and_in_a_table():
+    limit = {"plan": tr.AtMost("plan", usage=1, by="user", hard=True)}
+    router = tr.Dispatcher(["a"], constraints=limit, reward=1)
+    with pytest.raises(tr.InputError, match="'plan' is negative"):
+        router.decide({"user": "a", "plan": -1})
+    assert not router.accounts
+    with pytest.raises(tr.InputError, match=r"plan.*is negative"):
+        tr.backtest(router.problem, {"user": ["a", "b"], "plan": [1, -1]})
+
+
+def test_a_rolling_limit_leaves_local_times_to_the_budget_beside_it():
+    limits = {
+        "budget": tr.AtMost(1, usage=1, per="day", timezone="Asia/Tokyo", hard=True),
+        "rate": tr.AtMost(10, usage=1, per="minute", rolling=True),
+    }
+    router = tr.Dispatcher(["a"], constraints=limits)
+    times = ["2026-03-02T08:00", "2026-03-02T23:00", "2026-03-03T00:01"]
+    assert [router.decide(time=time).action for time in times] == ["a", None, "a"]

@@ -457,7 +457,8 @@ class Dispatcher(LivePolicy[Engine]):
             if (
                 id is latest
                 and type(reward) is float
-                and usage is cost is None
+                and usage is None
+                and cost is None
                 and self._takes_plain_rewards
                 and _LEAST <= reward <= LARGEST_NUMBER
                 and not self._calls.learn(ticket, issuer, reward, final, False, True)

@@ -77,8 +77,8 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
     for c, name, is_given in given:
         if is_given and not holding[c]:
             return InputError(
-                f"usage.{name} of decision {id} is already settled, or the constraint has been added "
-                "or put back since; to enter it, use correct()"
+                f"usage.{name} of decision {id} is already settled, its hold has expired, or the constraint "
+                "has been added or put back since; to enter it, use correct()"
             )
     name = next(
         name for c, name, is_given in given if holding[c] and not is_given and not state.job.has_hold[c]

@@ -80,7 +80,7 @@ def seconds(time: Time, zone: tzinfo | None, key: str = "time") -> float:
             raise InputError(
                 f"{key} must be ISO 8601, such as '2026-03-01T09:30:00Z', not {shown(time)}"
             ) from None
-    if isinstance(moment, date):
+    if isinstance(moment, date) and moment == moment:  # A missing time of pandas is a date, too.
         if not isinstance(moment, datetime):
             moment = datetime(moment.year, moment.month, moment.day)
         if moment.tzinfo is None and zone is None:

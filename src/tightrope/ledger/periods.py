@@ -22,7 +22,9 @@ from tightrope.problem.constraints import AccountTerms, zone_of
 
 def local_zone(terms: Sequence[AccountTerms]) -> tzinfo | None:
     """The zone in which a time without an offset is read; None if the constraints disagree on it."""
-    zones = {zone_of(account.constraint) for account in terms if account.constraint.on_calendar}
+    # A rolling window has no calendar, so it has a say only if it names a zone.
+    limits = (account.constraint for account in terms if account.constraint.on_calendar)
+    zones = {zone_of(limit) for limit in limits if not limit.rolling or limit.timezone}
     return None if len(zones) > 1 else zones.pop() if zones else ZoneInfo("UTC")
 
 

@@ -19,6 +19,7 @@ from tightrope.rows.text import hash_text
 
 FieldKind = Literal["number", "flag", "category", "array", "text", "vector", "key"]
 LONGEST_VECTOR = 4096
+NEGATIVE_LIMIT = "is negative, which a key's hard allowance cannot be; for no limit, give a large number"
 TRUTH_WORDS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
@@ -46,6 +47,8 @@ class RowFormat:
         self._fields: dict[tuple[str, FieldKind, bool], Field] = {}
         self.directories: dict[str, Directory] = {}
         """By key column. A key's cell is its number there."""
+        self.not_negative: set[str] = set()
+        """Columns of numbers that must be 0 or more."""
         self.columns: set[str] = set()
         self.width = 0
         self._only_numbers: tuple[str, ...] | None = ()
@@ -77,7 +80,7 @@ class RowFormat:
     def with_lengths(self, lengths: Mapping[str, int]) -> "RowFormat":
         """The same fields, with these lengths for the vectors that are named."""
         row = RowFormat(self.old_codes)
-        row.directories = dict(self.directories)
+        row.directories, row.not_negative = dict(self.directories), self.not_negative
         for column, kind, key, optional, _, width in self.fields:
             length = lengths.get(column, width) if kind == "vector" else width
             row.add(column, kind, key, optional=optional, width=length)
@@ -112,6 +115,8 @@ class RowFormat:
                     cells[start] = value
                 else:
                     cells[start] = read_number(value, f"column {column!r}", optional)
+                if column in self.not_negative and cells[start] < 0:
+                    raise InputError(f"column {column!r} {NEGATIVE_LIMIT}")
             elif kind == "category":
                 old = self.old_codes.get(column)
                 cells[start] = code_among(old, value, column) if old else category_code(value, column)

@@ -8,7 +8,7 @@ from tightrope.jit.state import Floats
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.data import Data
 from tightrope.rows.categories import category_code, code_among, is_printed_number
-from tightrope.rows.fields import Field, RowFormat, too_large
+from tightrope.rows.fields import NEGATIVE_LIMIT, Field, RowFormat, too_large
 from tightrope.tables.numbers import has_decimal_commas, parse_numbers
 from tightrope.tables.sheet import Sheet, first, require_room_for
 from tightrope.tables.vectors import read_texts, read_vectors
@@ -45,6 +45,8 @@ def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
             cells[:, field.start : field.start + field.width] = _arrays(sheet, field, values)
         else:
             single[field.start] = _numbers(sheet, field, parsed.get(field.column, values))
+            if field.column in row.not_negative and (below := single[field.start] < 0).any():
+                raise sheet.error(int(below.argmax()), field.column, f"it {NEGATIVE_LIMIT}")
     # Writing down whole columns would fetch every row from memory once for each of them.
     for start in range(0, sheet.height, _ROWS_IN_CACHE):
         block = slice(start, start + _ROWS_IN_CACHE)

@@ -99,6 +99,10 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
             position[account.constraint_name], slice(None) if account.item is None else account.item
         ] = k
         if isinstance(account.allowance, str):
+            if account.constraint.by is not None and account.constraint.hard:
+                row.not_negative.add(
+                    account.allowance
+                )  # It would build a debt for as long as the key is idle.
             row.add(
                 account.allowance, "number", f"constraints.{account.constraint_name}.{account.constraint.key}"
             )
