@@ -216,7 +216,9 @@ def take_slot(pending: Pending, ticket: int) -> int:
     link.older, link.newer, link.next_in_bucket = newest, NO_SLOT, pending.buckets[bucket]
     links[newest].newer = links[NO_SLOT].older = pending.buckets[bucket] = slot
     pending.counts[0].added += 1
-    pending.slots[slot].ticket, pending.slots[slot].order = ticket, pending.counts[0].added
+    # The order comes first, since an undone call finds by it the slots to free.
+    pending.slots[slot].order = pending.counts[0].added
+    pending.slots[slot].ticket = ticket
     chain.count += 1
     return slot
 
