@@ -11,9 +11,10 @@ from tightrope.backtesting.result import Result
 from tightrope.problem import AtMost, Constraint, Problem
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, COLOURS, PALE_BLUE, RED, points
+from tightrope.report.limit_wording import period_in_words
 from tightrope.report.objective import ends_short, final_shortfalls
 from tightrope.report.page import Html, Key
-from tightrope.report.wording import figure, percent, period_in_words
+from tightrope.report.wording import figure, percent
 
 _TODAY = COLOURS[1]
 

@@ -8,7 +8,8 @@ from tightrope.backtesting.keys import KeyResults
 from tightrope.backtesting.result import Result
 from tightrope.jit.state import Floats
 from tightrope.problem import Constraint
-from tightrope.report.wording import figure, limit_in_words, percent
+from tightrope.report.limit_wording import limit_in_words
+from tightrope.report.wording import figure, percent
 
 QUANTILES = {"lowest": 0.0, "10%": 0.1, "median": 0.5, "90%": 0.9, "highest": 1.0}
 _NAMED_FOR_EACH = 3

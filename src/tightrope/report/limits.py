@@ -10,8 +10,9 @@ from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, PALE_BLUE, RED, points
+from tightrope.report.limit_wording import limit_in_words, period_in_words
 from tightrope.report.page import Html, Key
-from tightrope.report.wording import figure, limit_in_words, period_in_words
+from tightrope.report.wording import figure
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_FOLDED = 6, 8, 500
 _HEADERS = ("Limit", "Used", "Allowance", "Worst shortfall", "Final shortfall", "Final price")

@@ -8,7 +8,8 @@ from tightrope.backtesting.result import Interval, Result, keys_of, unkeyed
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import keys, verdict
-from tightrope.report.wording import figure, limit_in_words, percent, printable
+from tightrope.report.limit_wording import limit_in_words
+from tightrope.report.wording import figure, percent, printable
 
 _MOST_ACCOUNTS = 12
 _MOST_ACTIONS = 8

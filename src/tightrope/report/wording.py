@@ -3,9 +3,6 @@
 import math
 from collections.abc import Sequence
 
-from tightrope.backtesting.rounds import length_in_words
-from tightrope.problem import Constraint
-
 _NAMES_LISTED = 4
 
 
@@ -27,16 +24,6 @@ def figure(value: float, digits: int = 4) -> str:
 
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:,.1%}"
-
-
-def period_in_words(rule: Constraint) -> str:
-    return f"{'in any' if rule.rolling else 'per'} {length_in_words(rule.per)}"
-
-
-def limit_in_words(rule: Constraint) -> str:
-    """Of one whose allowance is a number or a column: "at most 200 in any minute"."""
-    allowance = figure(rule.allowance) if isinstance(rule.allowance, int | float) else rule.allowance
-    return f"{rule.key.replace('_', ' ')} {allowance} {period_in_words(rule)}"
 
 
 def listed(names: Sequence[str]) -> str:

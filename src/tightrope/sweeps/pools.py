@@ -53,7 +53,7 @@ class Processes(Pool):
     """Each worker is an executor of its own, so that one that dies takes only its own cell with it."""
 
     def __init__(self, source: ProblemSource, workers: int) -> None:
-        self.capacity, self._source = workers, packed(source)
+        self.room, self._source = workers, packed(source)
         self._idle: list[Any] = []
         self._running: dict[Future[RunSummary], tuple[Any, int, Cell]] = {}
         self._retried: set[int] = set()
