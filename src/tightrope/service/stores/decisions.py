@@ -44,7 +44,9 @@ class DecisionTables(ABC):
         return found
 
     def add_mentions(self, mentions: Sequence[Mention]) -> None:
-        self._insert("tightrope_mentions", ("text", "int8", "int8", "bool"), mentions)
+        # A journal that was cut back uses its positions again, and must not be stopped by its old index.
+        replacing = "ON CONFLICT (policy, round, position) DO UPDATE SET is_decision = excluded.is_decision"
+        self._insert("tightrope_mentions", ("text", "int8", "int8", "bool"), mentions, replacing)
 
     def lines_about(self, policy: str, round: int) -> list[tuple[float, bytes]]:
         """The time and entry of each line that mentions the round, in order."""
