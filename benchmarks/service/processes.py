@@ -17,6 +17,8 @@ from typing import Any, Self
 
 import psycopg
 
+from tightrope.service.http import tokens
+
 
 def wait_until(is_so: Callable[[], object], seconds: float = 600.0) -> None:
     """The default leaves time to compile the kernels."""
@@ -96,7 +98,7 @@ class Server(Process):
         return [json.loads(line) for line in self._text().splitlines()]
 
     def _spawn(self) -> Any:
-        environment = {name: value for name, value in os.environ.items() if name != "TIGHTROPE_TOKEN"}
+        environment = {name: value for name, value in os.environ.items() if name not in tokens.VARIABLES}
         return subprocess.Popen(
             [sys.executable, *self._program, *self._arguments], stderr=self._log, env=environment
         )

@@ -4,12 +4,12 @@ import pytest
 
 from benchmarks.service.processes import postgres_cluster, postgres_programs
 from tests.service.cases import ROUTER, Local, Remote, in_thread
-from tightrope.service.http import server
+from tightrope.service.http import server, tokens
 
 
 @pytest.fixture(autouse=True)
 def own_settings(monkeypatch):
-    for name in ("TIGHTROPE_TOKEN", "TIGHTROPE_STORE"):
+    for name in (*tokens.VARIABLES, "TIGHTROPE_STORE"):
         monkeypatch.delenv(name, raising=False)
 
 
@@ -45,9 +45,10 @@ def serve(files, tmp_path):
     """Run the service in a thread, over real connections, until the test ends or it is closed."""
     with ExitStack() as services:
 
-        def call(store=str(tmp_path / "store.db"), token=None, starts=(), **texts):
+        def call(store=str(tmp_path / "store.db"), token=None, starts=(), scoped_tokens=None, **texts):
             own = services.enter_context(ExitStack())
             options = {"store": store, "host": "127.0.0.1", "port": 0, "token": token, "keep_days": 7}
+            options["scoped_tokens"] = scoped_tokens
             opened = own.enter_context(server.opened(files(**texts or {"router": ROUTER}), starts, **options))
             port = own.enter_context(in_thread(*opened))
             return Remote(port, token, own.close)

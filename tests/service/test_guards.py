@@ -10,6 +10,7 @@ from benchmarks.service.processes import wait_until
 from tests.service.cases import ROW, Remote, logged
 from tightrope.service.http.access import Access
 from tightrope.service.http.routes import OPERATIONS
+from tightrope.service.http.tokens import Tokens
 from tightrope.service.journal import queue
 from tightrope.service.journal.dispatching import ServedDispatcher
 from tightrope.service.messages import LARGEST_BATCH, LARGEST_BODY
@@ -23,8 +24,9 @@ JOB = {"row": ROW}
 def test_an_address_beyond_loopback_needs_a_token(host):
     for token in (None, ""):
         with pytest.raises(tr.InputError, match="set TIGHTROPE_TOKEN"):
-            Access(host, token)
-    assert Access(host, TOKEN).has_token
+            Access(host, Tokens({"TIGHTROPE_TOKEN": token, "TIGHTROPE_READ_TOKEN": token}))
+    for variable in ("TIGHTROPE_TOKEN", "TIGHTROPE_READ_TOKEN"):
+        assert Access(host, Tokens({variable: TOKEN})).has_token
 
 
 def test_all_that_shows_or_changes_a_policy_needs_the_token(serve, caplog):

@@ -20,7 +20,9 @@ DEFAULT_STORE = "tightrope.db"
 def serve(
     problem_files: Annotated[list[Path], Argument(metavar="PROBLEM.toml...", help="One for each policy.")],
     store: StoreOption = DEFAULT_STORE,
-    host: Annotated[str, Option(metavar="H", help="Any but loopback needs TIGHTROPE_TOKEN.")] = "127.0.0.1",
+    host: Annotated[
+        str, Option(metavar="H", help="Any but loopback needs a token, such as TIGHTROPE_TOKEN.")
+    ] = "127.0.0.1",
     port: Annotated[int, Option(metavar="N", min=0, max=65535, help="0 takes a free one.")] = 8080,
     start: Annotated[
         list[Path] | None, Option(metavar="FILE", help="Begin a new policy from this saved one.")
@@ -38,7 +40,14 @@ def serve(
         logs.log_to_stderr()
         token = os.environ.get("TIGHTROPE_TOKEN")
         with server.opened(
-            problem_files, start or [], store=store, host=host, port=port, token=token, keep_days=keep_days
+            problem_files,
+            start or [],
+            store=store,
+            host=host,
+            port=port,
+            token=token,
+            keep_days=keep_days,
+            scoped_tokens=os.environ,
         ) as (app, listener):
             server.run(app, listener)
 

@@ -39,9 +39,9 @@ def account_among(accounts: Mapping[str, AccountStatement], name: str) -> Accoun
     return accounts[name]
 
 
-def checked_token(token: str) -> str:
+def checked_token(token: str, variable: str = "TIGHTROPE_TOKEN") -> str:
     if not (token.isascii() and token.isprintable()) or " " in token:
-        raise InputError("TIGHTROPE_TOKEN must be printable ASCII, with no spaces or line ends")
+        raise InputError(f"{variable} must be printable ASCII, with no spaces or line ends")
     return token
 
 

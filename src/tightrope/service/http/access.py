@@ -1,6 +1,5 @@
 """Who may call, and what a request must look like before its body is trusted."""
 
-import hmac
 import ipaddress
 import logging
 import math
@@ -11,10 +10,10 @@ from functools import lru_cache
 from starlette.types import Receive
 
 from tightrope.errors import InputError
-from tightrope.service.messages import LARGEST_BODY, LONGEST_KEY, checked_token
+from tightrope.service.http.tokens import Tokens, TokenScope
+from tightrope.service.messages import LARGEST_BODY, LONGEST_KEY
 
 _log = logging.getLogger("tightrope.service")
-_SHORTEST_TOKEN = 16
 _FORWARDING = frozenset(
     b"forwarded via x-forwarded-for x-forwarded-host x-forwarded-proto x-forwarded-server x-real-ip "
     b"x-client-ip true-client-ip cf-connecting-ip x-envoy-external-address".split()
@@ -44,28 +43,21 @@ def _names_loopback(host_header: bytes) -> bool:
 
 
 class Access:
-    def __init__(self, host: str, token: str | None) -> None:
-        if not token and not is_loopback(host):
+    def __init__(self, host: str, tokens: Tokens) -> None:
+        if not tokens and not is_loopback(host):
             raise InputError(
-                f"--host {host} can be reached from other machines, so set TIGHTROPE_TOKEN first"
+                f"--host {host} can be reached from other machines, so set TIGHTROPE_TOKEN, "
+                "or tokens with scopes, first"
             )
-        self._token = checked_token(token).encode() if token else None
-        self.has_token = self._token is not None
+        self._tokens, self.has_token = tokens, bool(tokens)
         self._warned = -math.inf
 
-    @property
-    def has_short_token(self) -> bool:
-        return self._token is not None and len(self._token) < _SHORTEST_TOKEN
-
     def knows(self, headers: Headers) -> bool:
-        if self._token is None:
-            return True
-        scheme, _, token = headers.get(b"authorization", b"").partition(b" ")
-        return hmac.compare_digest(token.strip(), self._token) and scheme.lower() == b"bearer"
+        return not self.has_token or self._tokens.scopes_of(headers.get(b"authorization", b"")) is not None
 
     def check_host(self, headers: Headers) -> None:
         """Without a token, this is what keeps web pages out."""
-        if self._token is not None:
+        if self.has_token:
             return
         if not _FORWARDING.isdisjoint(headers):
             self._warn_of_proxy(headers)
@@ -86,12 +78,20 @@ class Access:
                 extra={"fields": {"headers": sorted(name.decode() for name in _FORWARDING & headers.keys())}},
             )
 
-    def check(self, headers: Headers) -> None:
-        if self._token is None:
+    def check(self, enough: tuple[TokenScope, ...], headers: Headers) -> None:
+        """The caller's token must have one of the scopes in `enough`."""
+        if not self.has_token:
             self.check_host(headers)
-        elif not self.knows(headers):
+        elif (scopes := self._tokens.scopes_of(headers.get(b"authorization", b""))) is None:
             detail = "send the service's token as 'Authorization: Bearer ...'"
             raise RefusalError(401, detail, {b"www-authenticate": b"Bearer"})
+        elif scopes.isdisjoint(enough):
+            needed, held = " or ".join(map(repr, enough)), " and ".join(map(repr, sorted(scopes)))
+            raise RefusalError(
+                403,
+                f"this route needs a token with the scope {needed}; this token has only {held}",
+                {b"www-authenticate": f'Bearer error="insufficient_scope", scope="{enough[0]}"'.encode()},
+            )
 
 
 def idempotency_key(headers: Headers) -> str | None:

@@ -21,6 +21,7 @@ from tightrope.service.http import dashboard, openapi
 from tightrope.service.http.access import Access, Headers, RefusalError, idempotency_key, read_json
 from tightrope.service.http.metrics import CONTENT_TYPE, Metrics
 from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service.http.tokens import scopes_for
 from tightrope.service.journal.queue import Queue
 from tightrope.service.journal.replica import Request
 from tightrope.service.stores.store import UnavailableError
@@ -35,6 +36,7 @@ _TOO_DEEP = "the body's lists or objects are nested too deeply"
 
 _Reply: TypeAlias = tuple[int, Headers, bytes]
 _Counter: TypeAlias = Callable[[int, float], None]
+_Check: TypeAlias = Callable[[Headers], None]
 _Handler: TypeAlias = Callable[[Scope, Headers, Receive], Awaitable[_Reply]]
 
 
@@ -64,21 +66,19 @@ def _failure_of(error: Exception) -> _Reply:
 class _Endpoint:
     """What every route shares: the checks of the caller and the method, errors as problem+json, and timing."""
 
-    def __init__(
-        self, by_verb: Mapping[str, tuple[_Handler, _Counter]], check: Callable[[Headers], None]
-    ) -> None:
+    def __init__(self, by_verb: Mapping[str, tuple[_Check, _Handler, _Counter]]) -> None:
         """The verb `_ANY` stands for all."""
         self._by_verb = {**by_verb, "HEAD": by_verb["GET"]} if "GET" in by_verb else by_verb
-        self._first, self._check = next(iter(by_verb.values())), check
+        self._first = next(iter(by_verb.values()))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started, headers = perf_counter(), dict(scope["headers"])
-        handler, count = self._by_verb.get(scope["method"], self._first)
+        check, handler, count = self._by_verb.get(scope["method"], self._first)
         try:
             if scope["method"] not in self._by_verb and _ANY not in self._by_verb:
                 allowed = ", ".join(self._by_verb)
                 raise RefusalError(405, f"this route takes {allowed}", {b"allow": allowed.encode()})
-            self._check(headers)
+            check(headers)
             status, stated, body = await handler(scope, headers, receive)
         except Exception as error:
             status, stated, body = _failure_of(error)
@@ -203,16 +203,16 @@ def application(names: list[str], queue: Queue, access: Access, metrics: Metrics
     service = _Service(names, queue, access, metrics)
 
     def endpoint(verb: str, name: str, handler: _Handler, is_open: bool = False) -> _Endpoint:
-        return _Endpoint(
-            {verb: (handler, metrics.counter_for(name))}, access.check_host if is_open else access.check
-        )
+        check = access.check_host if is_open else partial(access.check, scopes_for(verb))
+        return _Endpoint({verb: (check, handler, metrics.counter_for(name))})
 
     def policy_route(path: str) -> Route:
         by_verb = {}
         for each in (each for each in OPERATIONS if each.path == path):
             handler = partial(service.act, each, each.body and msgspec.json.Decoder(each.body))
-            by_verb[each.verb] = handler, metrics.counter_for(each.method)
-        return Route(PREFIX + path, _Endpoint(by_verb, access.check))
+            check = partial(access.check, scopes_for(each.verb, each.scopes))
+            by_verb[each.verb] = check, handler, metrics.counter_for(each.method)
+        return Route(PREFIX + path, _Endpoint(by_verb))
 
     @asynccontextmanager
     async def lifespan(app: object) -> AsyncIterator[None]:

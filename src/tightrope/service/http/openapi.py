@@ -8,11 +8,13 @@ import msgspec
 
 from tightrope.service import messages
 from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service.http.tokens import TokenScope, scopes_for
 
 _FAILURES = {
     401: "The token is missing or wrong",
-    403: "The Host or Origin is not allowed",
+    403: "The token lacks the scope, or the Host or Origin is not allowed",
     404: "There is no such policy, account or decision, or the decision is not pending",
+    408: "The body did not arrive in time",
     413: "The body is too large",
     415: "The body is not sent as JSON",
     422: "The request cannot be used, and changed nothing",
@@ -47,7 +49,12 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     schema = dict(zip(kinds, references, strict=True))
 
     def described(
-        id: str, summary: str, answer: Any, failures: Sequence[int], status: int = 200
+        id: str,
+        summary: str,
+        answer: Any,
+        failures: Sequence[int],
+        status: int = 200,
+        scopes: Sequence[TokenScope] = scopes_for("GET"),
     ) -> dict[str, Any]:
         content = (
             {answer: {}} if isinstance(answer, str) else {"application/json": {"schema": either(answer)}}
@@ -60,7 +67,7 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
         return {
             "operationId": id,
             "summary": summary,
-            "security": [{"token": []}] if has_token and 401 in failures else [],
+            **_security(scopes if 401 in failures else (), has_token),
             "responses": {str(status): {"description": summary, "content": content}, **responses},
         }
 
@@ -72,8 +79,9 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
 
     paths: dict[str, Any] = {}
     for each in OPERATIONS:
-        failures = [code for code in _FAILURES if each.body or code not in (413, 415)]
-        entry = described(each.method, each.summary, each.answer, failures, each.status)
+        failures = [code for code in _FAILURES if each.body or code not in (408, 413, 415)]
+        scopes = scopes_for(each.verb, each.scopes)
+        entry = described(each.method, each.summary, each.answer, failures, each.status, scopes)
         entry["parameters"] = _parameters(each, names)
         if each.body:
             entry["requestBody"] = body(each.body)
@@ -95,7 +103,13 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     ):
         paths[path] = {"get": described(*description)}
     failures = [code for code in _FAILURES if code != 404]
-    accept = described("accept_clock", "Accept a jump of the clock as true", messages.Done, failures)
+    accept = described(
+        "accept_clock",
+        "Accept a jump of the clock as true",
+        messages.Done,
+        failures,
+        scopes=scopes_for("POST"),
+    )
     paths[ACCEPT_CLOCK] = {"post": accept | {"requestBody": body(messages.Acceptance)}}
     return {
         "openapi": "3.1.0",
@@ -105,6 +119,15 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
             "schemas": schemas,
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
+    }
+
+
+def _security(scopes: Sequence[TokenScope], has_token: bool) -> dict[str, Any]:
+    """The scopes are stated even if this service has no token, since its document may be used for another."""
+    return {
+        "description": f"Scope: {' or '.join(scopes)}." if scopes else "It needs no token.",
+        "x-scopes": list(scopes),
+        "security": [{"token": [scope]} for scope in scopes if has_token],
     }
 
 

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from tightrope.service import messages
+from tightrope.service.http.tokens import TokenScope
 from tightrope.types import AccountStatement
 
 PREFIX = "/v1/policies/{name}"
@@ -20,6 +21,8 @@ class Operation(NamedTuple):
     status: int = 200
     query: Any = None
     """Keys go here and not in the path, where a proxy would tidy their slashes and dots."""
+    scopes: tuple[TokenScope, ...] = ()
+    """Any one of them admits a token, and so does `admin`. With none, a GET is `read`, and the rest `admin`."""
 
 
 OPERATIONS = (
@@ -31,6 +34,7 @@ OPERATIONS = (
         messages.Job,
         messages.Dispatched | messages.Allocated,
         201,
+        scopes=("decide",),
     ),
     Operation(
         "POST",
@@ -39,15 +43,37 @@ OPERATIONS = (
         "Give a decision its feedback",
         messages.Feedback,
         messages.Done,
+        scopes=("feedback",),
     ),
     Operation(
-        "POST", "/decisions/{id}/usage", "settle", "Give a decision its bill", messages.Bill, messages.Done
+        "POST",
+        "/decisions/{id}/usage",
+        "settle",
+        "Give a decision its bill",
+        messages.Bill,
+        messages.Done,
+        scopes=("decide",),
     ),
     Operation(
-        "POST", "/records", "record", "Book someone else's choice", messages.Record, messages.Recorded, 201
+        "POST",
+        "/records",
+        "record",
+        "Book someone else's choice",
+        messages.Record,
+        messages.Recorded,
+        201,
+        scopes=("decide",),
     ),
     Operation("GET", "/decisions/{id}", "look_up", "A past decision", None, messages.PastDecision),
-    Operation("DELETE", "/decisions/{id}", "cancel", "Cancel a pending decision", None, messages.Done),
+    Operation(
+        "DELETE",
+        "/decisions/{id}",
+        "cancel",
+        "Cancel a pending decision",
+        None,
+        messages.Done,
+        scopes=("decide",),
+    ),
     Operation(
         "POST",
         "/batch/decisions",
@@ -56,6 +82,7 @@ OPERATIONS = (
         messages.Jobs,
         messages.Decisions,
         201,
+        scopes=("decide",),
     ),
     Operation(
         "POST",
@@ -64,9 +91,16 @@ OPERATIONS = (
         "Give several decisions feedback",
         messages.Outcomes,
         messages.Done,
+        scopes=("feedback",),
     ),
     Operation(
-        "POST", "/batch/usage", "settle_many", "Give several decisions bills", messages.Bills, messages.Done
+        "POST",
+        "/batch/usage",
+        "settle_many",
+        "Give several decisions bills",
+        messages.Bills,
+        messages.Done,
+        scopes=("decide",),
     ),
     Operation(
         "GET",

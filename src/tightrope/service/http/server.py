@@ -7,7 +7,7 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
@@ -17,7 +17,9 @@ from starlette.types import ASGIApp
 from tightrope.errors import InputError
 from tightrope.service.http.access import Access
 from tightrope.service.http.app import application
+from tightrope.service.http.deadlines import IDLE_SECONDS, TimedProtocol
 from tightrope.service.http.metrics import Metrics
+from tightrope.service.http.tokens import MASTER, Tokens
 from tightrope.service.journal.declared import read_problems
 from tightrope.service.journal.queue import LONGEST_WAIT, Queue
 from tightrope.service.journal.replica import Replica
@@ -39,17 +41,22 @@ def opened(
     port: int,
     token: str | None,
     keep_days: float,
+    scoped_tokens: Mapping[str, str] | None = None,
 ) -> Iterator[tuple[ASGIApp, socket.socket]]:
-    """The application, with every policy recovered, and the socket to run it on."""
-    access, metrics = Access(host, token), Metrics()
+    """The application, with every policy recovered, and the socket to run it on.
+
+    `scoped_tokens` is by the names of their variables, as the environment has them.
+    """
+    tokens = Tokens({**(scoped_tokens or {}), MASTER: token})
+    access, metrics = Access(host, tokens), Metrics()
     problems = read_problems(paths, starts)
     # The port is taken first, so that a start that cannot succeed changes nothing in the store.
     with closing(listening(host, port)) as listener, closing(open_store(store)) as journal:
         replica = Replica(journal, problems, keep_days * 86_400, metrics.count_decisions)
         names = list(problems)
         del problems  # Their first policies may be large, and are not needed again.
-        if access.has_short_token:
-            _log.warning("TIGHTROPE_TOKEN is short enough to guess; use 32 random characters")
+        for variable in sorted(tokens.short):
+            _log.warning("%s is short enough to guess; use 32 random characters", variable)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         _log.info("serving", extra={"fields": {"url": url, "policies": names, "store": journal.name}})
         yield application(names, Queue(replica), access, metrics), listener
@@ -74,9 +81,10 @@ def web_server(app: ASGIApp) -> uvicorn.Server:
         access_log=False,
         server_header=False,
         proxy_headers=False,
+        http=TimedProtocol,
         ws="none",
         backlog=_BACKLOG,
-        timeout_keep_alive=75,
+        timeout_keep_alive=IDLE_SECONDS,
         timeout_graceful_shutdown=int(LONGEST_WAIT) + 5,
     )
     return uvicorn.Server(config)

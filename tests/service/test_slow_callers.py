@@ -1,0 +1,105 @@
+"""A caller that stalls loses its connection, and one that waits for the service does not."""
+
+import asyncio
+import http.client
+import json
+import select
+import socket
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from benchmarks.service.processes import wait_until
+from tests.service.cases import ROW, in_thread
+from tightrope.service.http import deadlines
+
+SECOND = 0.02
+BODY = json.dumps({"row": ROW}).encode()
+HEAD = (
+    b"POST /v1/policies/router/decisions HTTP/1.1\r\nHost: localhost\r\n"
+    b"Content-Type: application/json\r\nContent-Length: %d\r\n\r\n"
+)
+HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
+
+
+@pytest.fixture(autouse=True)
+def short_seconds(monkeypatch):
+    monkeypatch.setattr(deadlines, "_SECOND", SECOND)
+
+
+def until_closed(port, first, again=b""):
+    """All that the service sends to a caller that sends `first`, and then trickles `again`."""
+    received = b""
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as caller:
+        caller.sendall(first)
+        for _ in range(1500):
+            try:
+                if not select.select([caller], [], [], 2 * SECOND)[0]:
+                    caller.sendall(again)
+                elif part := caller.recv(2**16):
+                    received += part
+                else:
+                    return received
+            except ConnectionError:
+                return received
+    raise AssertionError("the connection was never closed")
+
+
+def test_each_way_of_stalling_ends_the_connection_and_changes_nothing(serve):
+    service = serve()
+    chunked = HEAD.replace(b"Content-Length: %d", b"Transfer-Encoding: chunked")
+    refused = HEAD.replace(b"application/json", b"text/plain")
+    stalls = [
+        (b"", b"", [], b""),
+        (b"", b"\r\n", [], b""),
+        (b"POST /v1", b"", [408], b"headers did not arrive within 10 seconds"),
+        (b"POST / HTTP/1.1\r\n", b"A: b\r\n", [408], b"headers"),
+        (HEAD % 100_000 + BODY, b" ", [408], b"body did not arrive within 30 seconds"),
+        (chunked, b"1\r\n \r\n", [408], b"body"),
+        (HEALTH + b"GET /", b"a", [200, 408], b"headers"),
+        (HEALTH, b"\r\n", [200], b""),
+        (refused % 100_000, b" ", [415], b""),
+    ]
+    with ThreadPoolExecutor(len(stalls)) as callers:
+        endings = list(callers.map(lambda stall: until_closed(service.port, *stall[:2]), stalls))
+    for (first, _, statuses, reason), received in zip(stalls, endings, strict=True):
+        assert [int(each[:3]) for each in received.split(b"HTTP/1.1 ")[1:]] == statuses, first
+        assert reason in received
+    assert service.get("router")["rounds"] == 0
+
+
+def answering(body, seconds=0.0):
+    async def app(scope, receive, send):
+        if scope["type"] == "http":
+            await asyncio.sleep(seconds * SECOND)
+            length = b"content-length", b"%d" % len(body)
+            await send({"type": "http.response.start", "status": 200, "headers": [length]})
+            await send({"type": "http.response.body", "body": body})
+
+    return app
+
+
+def test_a_slow_answer_and_an_idle_connection_are_not_the_callers_fault(monkeypatch):
+    monkeypatch.setattr(deadlines, "IDLE_SECONDS", 10**6)
+    with (
+        in_thread(answering(b"late", seconds=35)) as port,
+        closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as caller,
+    ):
+        for pause in (35, 0):
+            caller.request("GET", "/")
+            assert caller.getresponse().read() == b"late"
+            assert select.select([caller.sock], [], [], pause * SECOND)[0] == []
+
+
+@pytest.mark.parametrize("request_", [HEALTH, HEALTH.replace(b"1.1", b"1.0")], ids=["kept alive", "closing"])
+def test_an_answer_that_is_never_read_is_dropped(monkeypatch, request_):
+    lost, connection_lost = [], deadlines.TimedProtocol.connection_lost
+    monkeypatch.setattr(deadlines, "IDLE_SECONDS", 10**6)
+    monkeypatch.setattr(
+        deadlines.TimedProtocol, "connection_lost", lambda *given: lost.append(connection_lost(*given))
+    )
+    with in_thread(answering(bytes(2**25))) as port, socket.create_connection(("127.0.0.1", port)) as caller:
+        caller.sendall(request_)
+        wait_until(lambda: lost, 60)
+        assert 0 < sum(map(len, iter(lambda: caller.recv(2**20), b""))) < 2**25
