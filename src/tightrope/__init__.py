@@ -15,7 +15,7 @@ if TYPE_CHECKING:
         Result,
         Yardstick,
     )
-    from tightrope.client import Client
+    from tightrope.client import AsyncClient, Client
     from tightrope.dispatch.dispatcher import Dispatcher
     from tightrope.dispatch.policies.custom import Choice, DispatchPolicy, JobView
     from tightrope.errors import InputError, NotPendingError, ServiceError, UnfitError
@@ -52,6 +52,7 @@ __all__ = [
     "AllocatePolicy",
     "AllocationDecision",
     "Allocator",
+    "AsyncClient",
     "AtLeast",
     "AtMost",
     "Ball",
@@ -96,7 +97,7 @@ _NAMES_IN = {
     "allocate.policies.custom": ["AllocatePolicy", "RoundView"],
     "backtesting.api": ["backtest"],
     "backtesting.result": ["AccountMeasures", "Interval", "LogEstimates", "Measures", "Result", "Yardstick"],
-    "client": ["Client"],
+    "client": ["AsyncClient", "Client"],
     "dispatch.dispatcher": ["Dispatcher"],
     "dispatch.policies.custom": ["Choice", "DispatchPolicy", "JobView"],
     "errors": ["InputError", "NotPendingError", "ServiceError", "UnfitError"],

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.service.processes import postgres_cluster, postgres_programs
 from tests.service.cases import ROUTER, Local, Remote, in_thread
+from tests.service.mocks import Echo, serving
 from tightrope.service.http import server, tokens
 
 
@@ -54,6 +55,12 @@ def serve(files, tmp_path):
             return Remote(port, token, own.close)
 
         yield call
+
+
+@pytest.fixture
+def echo():
+    with serving(Echo) as server:
+        yield server
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import inspect
-import json
 import logging
 import math
 import signal
@@ -8,7 +7,6 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import MappingProxyType, SimpleNamespace
 
 import numpy as np
@@ -148,40 +146,6 @@ def test_infinity_is_refused(serve, infinity):
         assert client.rounds == by_array.rounds == 0
 
 
-class Echo(BaseHTTPRequestHandler):
-    """Gives the server's `script` of answers, and then decisions whose action is the row's `echo`."""
-
-    protocol_version, wbufsize = "HTTP/1.1", -1
-
-    def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        port, key = self.client_address[1], self.headers["Idempotency-Key"]
-        self.server.seen.append(
-            SimpleNamespace(path=self.path, body=body, headers=self.headers, port=port, key=key)
-        )
-        self.server.before_answering()
-        status, headers = self.server.script.pop(0) if self.server.script else (200, {})
-        answer = json.dumps({"id": "1", "action": body.get("row", {}).get("echo"), "probability": 1}).encode()
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(answer)}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        self.wfile.write(answer)
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def echo():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Echo) as server:
-        server.url, server.seen, server.script = f"http://127.0.0.1:{server.server_port}", [], []
-        server.before_answering = lambda: None
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.shutdown()
-
-
 @pytest.fixture
 def pauses(monkeypatch):
     """The client's sleeps, on a clock that only they move."""
@@ -238,7 +202,11 @@ def test_a_password_is_sent_but_never_shown(echo, caplog, monkeypatch):
             "@",
         ):
             try:
-                with tr.Client(f"http://me:{password}{rest}", "router", timeout=1) as client:
+                with tr.Client(
+                    f"http://me:{password}{rest}",
+                    "router",
+                    timeout=0.1 if str(never_started.port) in rest else 30,
+                ) as client:
                     shown.append(repr(client))
                     client.decide({})
             except (tr.InputError, tr.ServiceError):

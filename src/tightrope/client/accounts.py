@@ -5,8 +5,29 @@ from typing import Any
 
 from tightrope.client import calls
 from tightrope.errors import InputError
-from tightrope.service.messages import Status
+from tightrope.service.messages import KeysPage, Status
 from tightrope.types import AccountStatement
+
+
+def is_whole(status: Status) -> bool:
+    return len(status.constraints) == status.count_accounts()
+
+
+class Listing:
+    """Gathers all of a status's `accounts`: give `add` the answer to each `next_call`, until there is none."""
+
+    def __init__(self, status: Status) -> None:
+        self._constraints, self._after = [] if is_whole(status) else list(status.keys), ""
+        self.accounts = status.unkeyed() if self._constraints else status.constraints
+
+    def next_call(self) -> calls.Call[KeysPage] | None:
+        return calls.keys(self._constraints[0], self._after) if self._constraints else None
+
+    def add(self, page: KeysPage) -> None:
+        self.accounts |= page.accounts
+        self._after = page.next or ""
+        if page.next is None:
+            del self._constraints[0]
 
 
 class RemoteAccounts(Mapping[str, AccountStatement]):
@@ -23,14 +44,10 @@ class RemoteAccounts(Mapping[str, AccountStatement]):
         return statement
 
     def _all(self) -> dict[str, AccountStatement]:
-        accounts = self._status.unkeyed()
-        for constraint in self._status.keys:
-            after = ""
-            while after is not None:
-                page = self._make(calls.keys(constraint, after))
-                accounts |= page.accounts
-                after = page.next
-        return accounts
+        listing = Listing(self._status)
+        while call := listing.next_call():
+            listing.add(self._make(call))
+        return listing.accounts
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._all())

@@ -100,15 +100,24 @@ class Attempts(Generic[Result]):
                 return
             yield starts[self._turn] - now
 
+    def restart(self) -> None:
+        """Allow the whole timeout from now."""
+        self._deadline = time.monotonic() + self._target.timeout
+
+    def seconds_left(self) -> float:
+        return max(self._deadline - time.monotonic(), 0.001)
+
+    def address(self) -> tuple[str, dict[str, str], float]:
+        """The URL and headers of a try that starts now, and the seconds that it may take."""
+        replica = self._target.replicas[self._turn]
+        headers = replica.headers | {"Idempotency-Key": self._key}
+        return replica.policy_url + self._call.path, headers, min(self.seconds_left(), _ATTEMPT_SECONDS)
+
     def request(self) -> httpx.Request:
-        replica, call = self._target.replicas[self._turn], self._call
-        seconds = min(max(self._deadline - time.monotonic(), 0.001), _ATTEMPT_SECONDS)
+        url, headers, seconds = self.address()
+        limits = {"timeout": httpx.Timeout(seconds).as_dict()}
         return httpx.Request(
-            call.verb,
-            replica.policy_url + call.path,
-            headers=replica.headers | {"Idempotency-Key": self._key},
-            content=call.content,
-            extensions={"timeout": httpx.Timeout(seconds).as_dict()},
+            self._call.verb, url, headers=headers, content=self._call.content, extensions=limits
         )
 
     def read(self, answer: Answer) -> Result | None:

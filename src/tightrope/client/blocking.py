@@ -7,7 +7,7 @@ from typing import Self
 import httpx
 
 from tightrope.client import calls
-from tightrope.client.accounts import RemoteAccounts
+from tightrope.client.accounts import RemoteAccounts, is_whole
 from tightrope.client.attempts import Answer, Attempts, Target
 from tightrope.client.calls import Call, Result
 from tightrope.client.connections import Connections
@@ -57,8 +57,7 @@ class Client:
     def accounts(self) -> Mapping[str, AccountStatement]:
         """Every account, by name. With over 1,000 keys, each is read only when it is asked for."""
         status = self._make(calls.status())
-        is_whole = len(status.constraints) == status.count_accounts()
-        return status.constraints if is_whole else RemoteAccounts(status, self._make)
+        return status.constraints if is_whole(status) else RemoteAccounts(status, self._make)
 
     @property
     def rounds(self) -> int:
