@@ -8,6 +8,7 @@ import msgspec
 
 from tightrope.service import messages
 from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service.http.schemas import components
 from tightrope.service.http.tokens import TokenScope, scopes_for
 
 _FAILURES = {
@@ -31,6 +32,7 @@ _REPLAYED = {
         "schema": {"type": "string", "enum": ["true"]},
     }
 }
+_ANY_OBJECT = {"type": "object", "additionalProperties": True}
 _KEY = {
     "name": "Idempotency-Key",
     "in": "header",
@@ -45,8 +47,7 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     kinds = list(
         dict.fromkeys([*used, messages.Acceptance, messages.Health, messages.Statuses, messages.Failure])
     )
-    references, schemas = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
-    schema = dict(zip(kinds, references, strict=True))
+    schema, schemas = components(kinds)
 
     def described(
         id: str,
@@ -57,7 +58,9 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
         scopes: Sequence[TokenScope] = scopes_for("GET"),
     ) -> dict[str, Any]:
         content = (
-            {answer: {}} if isinstance(answer, str) else {"application/json": {"schema": either(answer)}}
+            {answer: {"schema": _ANY_OBJECT if answer == "application/json" else {"type": "string"}}}
+            if isinstance(answer, str)
+            else {"application/json": {"schema": either(answer)}}
         )
         problem = {"application/problem+json": {"schema": schema[messages.Failure]}}
         responses = {
