@@ -18,6 +18,10 @@ class AllocateControl(Control[Allocator]):
         amounts: list[float] = self.policy._engine.allocation.tolist()
         return amounts
 
+    def totals(self) -> tuple[int, float]:
+        """The rounds that have ended, and their cost."""
+        return self.policy._engine.rounds, self.policy._engine.total_cost
+
     def check_row(self, row: Mapping[str, Any]) -> None:
         """Refuse a row that `learn` could not read."""
         self.policy._read_row(row)

@@ -2,17 +2,23 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from tightrope.dispatch import holds, key_tables
 from tightrope.dispatch.core.pending import NO_SLOT, RETIRED, TAG_BITS, find_slot, needs_resizing, take_slot
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.feedback import check_batch
 from tightrope.dispatch.key_accounts import KeyAccounts
 from tightrope.errors import InputError
+from tightrope.jit.state import Floats, Ints, column
+from tightrope.ledger.standings import HeldBefore, Standings, of_keys
+from tightrope.problem.derived import accounts_of
 from tightrope.rows.arguments import Feedback, Row, id_prefix, parse_id
+from tightrope.rows.keys import Directory
 from tightrope.runtime.control import Control
 from tightrope.types import AccountStatement, Decision
 
@@ -29,6 +35,8 @@ class Awaited(NamedTuple):
     reward: float | None
     """The parts so far, as the policy maximises them."""
     context: bytes
+    suggested: str | None = None
+    """Only in shadow mode: what the policy would have chosen, or "" to decline."""
 
 
 def round_of(id: str) -> int:
@@ -48,6 +56,17 @@ class DispatchControl(Control[Dispatcher]):
         engine = self.policy._engine
         by_action = zip(engine.problem.actions, engine.state.options.probability.tolist(), strict=False)
         return {action: chance for action, chance in by_action if chance}
+
+    def latest_charges(self, option: int) -> list[float]:
+        """By constraint, what the latest job would pay or hold with this action."""
+        charges: list[float] = self.policy._engine.state.job.charge.values[:, option].tolist()
+        return charges
+
+    def count_pending(self) -> int:
+        """As of the latest entry."""
+        chain: Any = self.policy._engine.state.pending.chain
+        count: int = chain.item(0)[0]
+        return count
 
     def keep_spellings(self, row: Mapping[str, Any]) -> None:
         """Before restoring a row that release 1 recorded."""
@@ -96,7 +115,6 @@ class DispatchControl(Control[Dispatcher]):
         return self.policy._read(look, lambda: now)
 
     def unkeyed_status_at(self, now: float) -> tuple[int, dict[str, AccountStatement]]:
-        """`status_at`, without the cost of reading every key."""
         return self.policy._read(lambda engine: (engine.waiting, engine.unkeyed_statements()), lambda: now)
 
     def take_awaiting(self) -> list[Awaited]:
@@ -136,6 +154,43 @@ class DispatchControl(Control[Dispatcher]):
     def read_keys(self, look: Callable[[KeyAccounts], _Result], now: float) -> _Result:
         """Look at the keys' accounts as they would be at `now`. Nothing changes."""
         return self.policy._read(lambda engine: look(engine.key_accounts()), lambda: now)
+
+    @property
+    def directories(self) -> Mapping[str, Directory]:
+        engine = self.policy._engine
+        by_seat = zip(engine.keyed_constraints(), engine.key_columns(), strict=True)
+        return {name: engine.row.directories[by] for name, by in by_seat}
+
+    def _seat(self, constraint: str) -> int:
+        return self.policy._engine.keyed_constraints().index(constraint)
+
+    def usage_so_far(self, constraint: str) -> tuple[Any, Floats]:
+        if not constraint:
+            return super().usage_so_far(constraint)
+        state, seat = self.policy._engine.state, self._seat(constraint)
+        k, accounts = state.keys.seats[seat].account, key_tables.lines_of(state, seat).accounts
+        rules: Any = state.ledger.rules
+        return rules[k : k + 1], column(accounts, "used_sum")[:, 0]
+
+    def standings(self, constraint: str, numbers: Ints | slice, now: float) -> Standings:
+        if not constraint:
+            return super().standings(constraint, numbers, now)
+
+        def look(engine: Engine) -> Standings:
+            state, seat, terms = engine.state, self._seat(constraint), accounts_of(engine.problem)
+            held_before = partial(holds.of_keys_before, state, seat, numbers)
+            return of_keys(state.ledger, terms, state.keys, seat, numbers, now, held_before)
+
+        return self.policy._read(look, lambda: now)
+
+    def prices(self, constraint: str, numbers: Ints, now: float) -> list[float]:
+        if not constraint:
+            return super().prices(constraint, numbers, now)
+        accounts = self.read_keys(lambda keys: keys.statements(self._seat(constraint), numbers), now)
+        return [account.price for account in accounts.values()]
+
+    def _held_before(self, engine: Engine) -> HeldBefore:
+        return partial(holds.of_accounts_before, engine.state)
 
     def learn_together(self, batch: Sequence[Feedback], final: bool) -> None:
         self.policy._learn_together(batch, final)

@@ -6,7 +6,7 @@ with sign -1 for a floor, so that a negative balance always means "behind".
 
 import math
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -229,6 +229,14 @@ def tolerance(account: Account) -> float:
 @inlined
 def tolerance_beside(account: Account, allowance: float) -> float:
     return min(ROUNDING * account.turnover, _MOST_TOLERATED * allowance)
+
+
+def tolerances(accounts: Records[Any]) -> Floats:
+    """`tolerance`, for a whole table."""
+    sizes: Floats = np.minimum(
+        ROUNDING * column(accounts, "turnover"), _MOST_TOLERATED * column(accounts, "unit")
+    )
+    return sizes
 
 
 @inlined

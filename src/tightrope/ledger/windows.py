@@ -54,6 +54,11 @@ def book(ledger: Ledger, k: int, amount: float, time: float) -> None:
         ledger.windows[k, bucket % BUCKETS] += min(max(amount, -most), most)
 
 
+def oldest_time(rule: Rule, now: float) -> float:
+    """Usage from this time on still counts at `now`."""
+    return float((bucket_at(rule, now) - BUCKETS + 1) * rule.length / (BUCKETS - 1) - 4e9)
+
+
 def time_holding(ledger: Ledger, k: int, amount: float) -> float:
     """A time in the oldest bucket that has this much usage; minus infinity, before the window, if none has."""
     rule, account = ledger.rules[k], ledger.accounts[k]

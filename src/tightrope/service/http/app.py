@@ -16,11 +16,11 @@ from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tightrope.errors import InputError, NotPendingError, hint, shown
-from tightrope.service import messages
+from tightrope.service import messages, overview
 from tightrope.service.http import dashboard, openapi
 from tightrope.service.http.access import Access, Headers, RefusalError, idempotency_key, read_json
 from tightrope.service.http.metrics import CONTENT_TYPE, Metrics
-from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, OVERVIEW, PREFIX, Operation
 from tightrope.service.http.tokens import scopes_for
 from tightrope.service.journal.queue import Queue
 from tightrope.service.journal.replica import Request
@@ -114,9 +114,9 @@ class _Service:
         answers = await self._ask_each("accept_clock")
         return 200, _JSON, next(iter(answers.values()))
 
-    async def _ask_each(self, method: str) -> dict[str, bytes]:
+    async def _ask_each(self, method: str, *arguments: Any) -> dict[str, bytes]:
         """The answers of the policies that can give one. It is an error if none can."""
-        requests = [Request(name, method) for name in self._names]
+        requests = [Request(name, method, arguments) for name in self._names]
         await asyncio.gather(*map(self._queue.submit, requests))
         answers = {each.policy: each.answer for each in requests if isinstance(each.answer, bytes)}
         return answers or {requests[0].policy: _answer(requests[0])}
@@ -127,6 +127,13 @@ class _Service:
         if unavailable := [name for name in self._names if name not in statuses]:
             body["unavailable"] = unavailable
         return 200, _JSON, msgspec.json.encode(body)
+
+    async def overview(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
+        found = await self._ask_each("overview", _query(overview.OverviewQuery, scope["query_string"]))
+        policies: list[Any] = [msgspec.Raw(each) for each in found.values()]
+        unavailable, condition = [name for name in self._names if name not in found], self._queue.condition()
+        warnings = condition.warnings() + ["the store could not be written to"] * (not condition.is_writable)
+        return 200, _JSON, msgspec.json.encode(overview.Overview(policies, unavailable, warnings))
 
     async def health(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
         try:
@@ -143,7 +150,12 @@ class _Service:
         with suppress(UnavailableError):
             if not self._queue.condition().is_writable:
                 await self._ask_each("ping")  # Finds out whether it still is not.
-            statuses = [msgspec.json.decode(status) for status in (await self._ask_each("status")).values()]
+            found, gauges = await self._ask_each("status"), await self._ask_each("gauges")
+            statuses = [
+                msgspec.json.decode(found[name]) | {"gauges": msgspec.json.decode(gauges[name])}
+                for name in found
+                if name in gauges
+            ]
         content = self._metrics.render(statuses, len(self._queue), self._queue.condition())
         return 200, {b"content-type": CONTENT_TYPE.encode()}, content
 
@@ -223,6 +235,7 @@ def application(names: list[str], queue: Queue, access: Access, metrics: Metrics
     routes = [
         *map(policy_route, dict.fromkeys(operation.path for operation in OPERATIONS)),
         Route("/v1/policies", endpoint("GET", "policies", service.policies)),
+        Route(OVERVIEW, endpoint("GET", "overview", service.overview)),
         Route(ACCEPT_CLOCK, endpoint("POST", "accept_clock", service.accept_clock)),
         Route("/metrics", endpoint("GET", "metrics", service.metrics)),
         Route("/healthz", endpoint("GET", "health", service.health, is_open=True)),

@@ -1,5 +1,6 @@
 """Prometheus metrics. Accounts are the policy's, and the same on every replica; counts are this process's."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
@@ -32,6 +33,12 @@ _OF_KEYS = {
     "short": ("keys_short", "Keys that are beyond their limit"),
     "breaches": ("keys_breaches", "Entries that took a key's hard balance beyond its overdraft"),
     "refused": ("keys_refused", "The keys' jobs that were declined because no action fitted"),
+}
+_OF_PERIODS = {
+    "limit": "The allowance of the present period",
+    "spent": "Usage charged for the jobs of the present period",
+    "runs_out_seconds": "Until nothing is left at the recent pace; +Inf if not in this period",
+    "running_out": "Whether the budget is nearly gone, or half gone and will not last the period",
 }
 _OF_POLICIES = {"rounds": "Rounds so far", "pending": "Decisions that wait for feedback"}
 _OF_CONDITIONS = {
@@ -103,8 +110,24 @@ class Metrics(Collector):
                 family.add_metric([policy], getattr(found, field))
             yield family
 
+    def _of_periods(self) -> Iterator[Metric]:
+        for name, meaning in _OF_PERIODS.items():
+            gauge = GaugeMetricFamily(f"tightrope_{name}", meaning, labels=["policy", "account"])
+            for status in self._statuses or ():
+                for account, figures in status["gauges"]["accounts"].items():
+                    missing = math.nan if name == "limit" else math.inf
+                    gauge.add_metric([status["name"], account], figures.get(name, missing))
+            yield gauge
+        meaning = "Keys whose budget is nearly gone, or half gone and will not last the period"
+        gauge = GaugeMetricFamily("tightrope_keys_running_out", meaning, labels=["policy", "constraint"])
+        for status in self._statuses or ():
+            for constraint, count in status["gauges"]["keys_running_out"].items():
+                gauge.add_metric([status["name"], constraint], count)
+        yield gauge
+
     def collect(self) -> Iterator[Metric]:
         yield from self._of_condition()
+        yield from self._of_periods()
         yield GaugeMetricFamily("tightrope_waiting", "Requests in the queue", self._waiting)
         latency = HistogramMetricFamily("tightrope_request_seconds", "Time to answer", labels=["route"])
         for route, (*buckets, total) in self._latencies.items():

@@ -6,8 +6,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from tightrope.service import messages
-from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, PREFIX, Operation
+from tightrope.service import messages, overview
+from tightrope.service.http.routes import ACCEPT_CLOCK, OPERATIONS, OVERVIEW, PREFIX, Operation
 from tightrope.service.http.schemas import components
 from tightrope.service.http.tokens import TokenScope, scopes_for
 
@@ -47,7 +47,7 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
     kinds = list(
         dict.fromkeys([*used, messages.Acceptance, messages.Health, messages.Statuses, messages.Failure])
     )
-    schema, schemas = components(kinds)
+    schema, schemas = components([*kinds, overview.Overview])
 
     def described(
         id: str,
@@ -105,6 +105,8 @@ def document(names: Sequence[str], has_token: bool) -> dict[str, Any]:
         ("/", "dashboard", "The dashboard, which asks for the token", "text/html", (403,)),
     ):
         paths[path] = {"get": described(*description)}
+    activity = described("overview", "Every policy's history", overview.Overview, (401, 403, 422, 503))
+    paths[OVERVIEW] = {"get": activity | {"parameters": _in_query(overview.OverviewQuery)}}
     failures = [code for code in _FAILURES if code != 404]
     accept = described(
         "accept_clock",
@@ -138,6 +140,14 @@ def _kinds(answer: Any) -> Sequence[Any]:
     return get_args(answer) or (answer,)
 
 
+def _in_query(kind: Any) -> list[dict[str, Any]]:
+    (query,) = msgspec.json.schema_components([kind])[1].values()
+    return [
+        {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+        for name, schema in query["properties"].items()
+    ]
+
+
 def _parameters(operation: Operation, names: Sequence[str]) -> list[dict[str, Any]]:
     in_path: dict[str, dict[str, Any]] = {"name": {"enum": list(names)} if names else {}}
     if "{id}" in operation.path:
@@ -147,9 +157,5 @@ def _parameters(operation: Operation, names: Sequence[str]) -> list[dict[str, An
         for name, bounds in in_path.items()
     ]
     if operation.query:
-        (query,) = msgspec.json.schema_components([operation.query])[1].values()
-        parameters += [
-            {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
-            for name, schema in query["properties"].items()
-        ]
+        parameters += _in_query(operation.query)
     return parameters if operation.verb == "GET" else [*parameters, _KEY]

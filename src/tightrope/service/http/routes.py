@@ -2,11 +2,12 @@
 
 from typing import Any, NamedTuple
 
-from tightrope.service import messages
+from tightrope.service import messages, overview
 from tightrope.service.http.tokens import TokenScope
 from tightrope.types import AccountStatement
 
 PREFIX = "/v1/policies/{name}"
+OVERVIEW = "/v1/overview"
 ACCEPT_CLOCK = "/v1/clock/accept"
 
 
@@ -110,6 +111,15 @@ OPERATIONS = (
         None,
         messages.KeysPage,
         query=messages.KeysQuery,
+    ),
+    Operation(
+        "GET",
+        "/budgets",
+        "budgets",
+        "Accounts in their present period, searched and sorted",
+        None,
+        overview.BudgetsPage,
+        query=overview.BudgetsQuery,
     ),
     Operation(
         "GET", "/account", "account", "One account", None, AccountStatement, query=messages.AccountQuery

@@ -13,6 +13,8 @@ from tightrope.service.journal.erasure import Erasure
 from tightrope.service.journal.history import past_decision
 from tightrope.service.journal.listings import Listings
 from tightrope.service.journal.served import DONE, Served, columns_read
+from tightrope.service.journal.tallies.jobs import DispatchTallies
+from tightrope.service.journal.tallies.tallies import Kept
 from tightrope.service.journal.waiting import WaitingRoom
 from tightrope.service.stores.store import Store
 from tightrope.types import AccountStatement, Decision
@@ -52,9 +54,10 @@ def _answer(made: Decision) -> messages.Dispatched:
 class ServedDispatcher(Served):
     policy: Dispatcher
     control: DispatchControl
+    tallies: DispatchTallies
 
-    def __init__(self, name: str, policy: Dispatcher, declared: bytes, store: Store) -> None:
-        super().__init__(name, DispatchControl(policy), declared)
+    def __init__(self, name: str, policy: Dispatcher, declared: bytes, kept: Kept, store: Store) -> None:
+        super().__init__(name, control := DispatchControl(policy), declared, DispatchTallies(control, kept))
         self._store, self._waiting, self._listings = store, WaitingRoom(name, store), Listings(self.control)
         self._waiting.add(self.control.take_awaiting())  # A saved policy may bring some.
 
@@ -62,7 +65,7 @@ class ServedDispatcher(Served):
         row = job.row or {}
         self._sweep_if_crowded(now)
         decision = self.policy.decide(row, time=now, explain=job.explain)
-        self._note(entries.Dispatched([self._choice(decision, row)], read_as_spelled=False))
+        self._note(entries.Dispatched([self._choice(decision, row, now)], read_as_spelled=False))
         return _answer(decision)
 
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
@@ -71,7 +74,7 @@ class ServedDispatcher(Served):
         for decision, row in zip(
             self.control.decide_in_turn(jobs.rows, now, jobs.explain), jobs.rows, strict=True
         ):
-            choices.append(self._choice(decision, row))
+            choices.append(self._choice(decision, row, now))
             answers.append(_answer(decision))
         self._note(entries.Dispatched(choices, read_as_spelled=False))
         return messages.Decisions(answers)
@@ -82,7 +85,8 @@ class ServedDispatcher(Served):
         made = self.policy.record(
             row, record.action, chance, time=now, enforce=record.enforce, explain=record.explain
         )
-        choice = self._choice(made, row, entries.Record(chance, made.suggested))
+        in_shadow = None if record.enforce else made.suggested_usage
+        choice = self._choice(made, row, now, entries.Record(chance, made.suggested, in_shadow))
         self._note(entries.Dispatched([choice], read_as_spelled=False))
         return messages.Recorded(
             made.id,
@@ -101,12 +105,17 @@ class ServedDispatcher(Served):
             self._enter(entries.Swept(), now)
 
     def _choice(
-        self, latest: Decision, row: messages.Row, record: entries.Record | None = None
+        self, latest: Decision, row: messages.Row, now: float, record: entries.Record | None = None
     ) -> entries.Choice:
         chances = self.control.latest_probabilities() if latest.probability < 1.0 and not record else None
-        return entries.Choice(
+        choice = entries.Choice(
             latest.id, columns_read(row, self.control.columns), latest.action, chances, record
         )
+        if latest.declined_by is not None:
+            constraint = latest.declined_by.partition("[")[0]
+            choice.declined_by = constraint if constraint in self.tallies.sheets else latest.declined_by
+        self.tallies.count_job(choice, now)
+        return choice
 
     def learn(self, id: str, feedback: messages.Feedback, now: float) -> messages.Done:
         if feedback.row is not None:
@@ -169,7 +178,7 @@ class ServedDispatcher(Served):
             return past
         if not awaited:
             raise messages.NotFoundError(f"decision {id} is unknown here, or older than the journal")
-        id, action, time, reward, _ = awaited[0]
+        id, action, time, reward, *_ = awaited[0]
         past = messages.PastDecision(
             id=id, time=time, row=None, action=action, probability=None, state="settled"
         )
@@ -215,19 +224,25 @@ class ServedDispatcher(Served):
         if isinstance(entry, entries.Learned | entries.Settled):
             self._waiting.remove(entry.awaited)
         elif isinstance(entry, _BY_HAND):
-            self._listings.refresh()
+            self._refresh()
             if isinstance(entry, entries.Rewound):
                 self._waiting.rewind(self.control.latest_time)
-        self._waiting.add(self.control.take_awaiting())
+        self._waiting.add(self.tallies.follow_jobs(entry, self.control.take_awaiting()))
+
+    def _refresh(self) -> None:
+        self._listings.refresh()
+        self.outlooks.refresh()
 
     def write(self) -> None:
         self._waiting.write()
 
     def replay(self, entry: Entry, now: float) -> None:
         self.apply(entry, now)
-        self.control.take_awaiting()  # Whoever wrote the entry has stored them.
+        self.tallies.follow_jobs(
+            entry, self.control.take_awaiting()
+        )  # Whoever wrote the entry has stored them.
         if isinstance(entry, _BY_HAND):
-            self._listings.refresh()
+            self._refresh()
 
     def apply(self, entry: Entry, now: float) -> None:
         if isinstance(entry, entries.Learned | entries.Settled | entries.Lapsed):
@@ -240,6 +255,7 @@ class ServedDispatcher(Served):
                     if entry.read_as_spelled:
                         self.control.keep_spellings(choice.row)
                     self.control.restore(choice.id, choice.row, choice.action, now)
+                    self.tallies.count_job(choice, now)
             case entries.Learned(lessons=[only]):
                 self.policy.learn(only.id, only.reward, cost=only.cost, usage=only.usage, final=entry.final)
             case entries.Learned():

@@ -14,11 +14,13 @@ class _Entry(Struct, tag=str.lower, tag_field="entry", omit_defaults=True, gc=Fa
     pass
 
 
-class Record(Struct, gc=False):
+class Record(Struct, omit_defaults=True, gc=False):
     """Of a choice that someone else made."""
 
     probability: float | None
     suggested: str | None
+    suggested_usage: dict[str, float] | None = None
+    """Only in shadow mode, which is without `enforce`."""
 
 
 class Choice(Struct, omit_defaults=True, gc=False):
@@ -30,6 +32,8 @@ class Choice(Struct, omit_defaults=True, gc=False):
     record: Record | None = None
     is_erased: bool = False
     """Its key has been deleted, and the row with it."""
+    declined_by: str | None = None
+    """The account in the way; for a key's account, only its constraint."""
 
 
 class Dispatched(_Entry):

@@ -5,7 +5,6 @@ import math
 from time import perf_counter
 
 from tightrope.allocate.allocator import Allocator
-from tightrope.allocate.control import AllocateControl
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError
 from tightrope.loading import restored
@@ -19,6 +18,8 @@ from tightrope.service.journal.dispatching import ServedDispatcher
 from tightrope.service.journal.erasure import Erasure
 from tightrope.service.journal.history import mentions
 from tightrope.service.journal.served import Served, ServedAllocator
+from tightrope.service.journal.tallies import tallies
+from tightrope.service.journal.tallies.forewarning import Forewarning
 from tightrope.service.stores.decisions import Mention
 from tightrope.service.stores.store import Line, Store, Stored
 
@@ -56,6 +57,7 @@ class Follower:
         self._spared_since, self._spared_until = math.inf, -math.inf
         self._logged_problem: Problem | None = None
         self._logged_position = -1
+        self._forewarning = Forewarning(name)
         self._mentions: list[Mention] = []
         self._erasures: list[tuple[Erasure, int]] = []
 
@@ -63,20 +65,21 @@ class Follower:
         self.position, self._mentions, self._erasures = -1, [], []
         vars(self).pop("served", None)  # Its memory is needed to load it again.
 
-    def _serve(self, policy: Dispatcher | Allocator, declared: bytes) -> None:
+    def _serve(self, policy: Dispatcher | Allocator, declared: bytes, kept: tallies.Kept) -> None:
         if isinstance(policy, Dispatcher):
-            self.served = ServedDispatcher(self.name, policy, declared, self._store)
+            self.served = ServedDispatcher(self.name, policy, declared, kept, self._store)
         else:
-            self.served = ServedAllocator(self.name, AllocateControl(policy), declared)
+            self.served = ServedAllocator(self.name, policy, declared, kept)
 
     def create(self, policy: Dispatcher | Allocator, declared: bytes) -> None:
-        self._serve(policy, declared)
+        self._serve(policy, declared, tallies.Kept())
         self.position, self._snapshot_position, self._snapshot_time = 0, 0, self._store.monotonic()
         self._store.keep(self.name, self._as_stored())
         self.served.write()
 
     def _as_stored(self) -> Stored:
-        return Stored(self.position, self.served.declared, self.served.control.encoded())
+        served = self.served
+        return Stored(self.position, served.declared, served.control.encoded(), served.tallies.encoded())
 
     def _check_history(self) -> None:
         """Behind a new connection there may be a restored backup, or a standby that lacks the last entries."""
@@ -114,10 +117,10 @@ class Follower:
 
     def _load(self) -> None:
         self.forget()
-        position, declared, content = self._store.stored(self.name)
+        position, declared, content, tallied = self._store.stored(self.name)
         saved = decode(content)
         del content
-        self._serve(restored(saved), declared)
+        self._serve(restored(saved), declared, tallies.decode(tallied))
         self.position, self._snapshot_position, self._last_line = position, -1, None
         self._log_news()
 
@@ -150,6 +153,7 @@ class Follower:
         self._store.append(lines)
         self._store.add_mentions(self._mentions)
         self.served.write()
+        self._forewarning.has_news = True
         for erasure, position in self._erasures:
             erasure.carry_out(self._store, self.name, position)
         if self._erasures:
@@ -183,10 +187,11 @@ class Follower:
 
     @property
     def is_untidy(self) -> bool:
-        return self._is_snapshot_due() or self._is_pruning_due()
+        return self._is_snapshot_due() or self._is_pruning_due() or self._forewarning.is_due
 
     def tidy(self, now: float) -> None:
-        """Take a snapshot, and drop old entries, when either is due."""
+        """Warn of budgets, take a snapshot, and drop old entries, when each is due."""
+        self.forewarn(now)
         if self._is_snapshot_due():
             self.snapshot()
         if not self._is_pruning_due():
@@ -201,6 +206,13 @@ class Follower:
             self._store.give_back_room()
         except Exception as error:
             _log.warning("journal not pruned", extra={"fields": {"policy": self.name, "cause": repr(error)}})
+
+    def forewarn(self, now: float) -> None:
+        if self._forewarning.is_due and self.position >= 0:
+            try:
+                self._forewarning.look(self.served.outlooks, self.served.tallies, now)
+            except Exception as error:
+                _log.error("budgets not checked", exc_info=error, extra={"fields": {"policy": self.name}})
 
     def snapshot(self) -> None:
         """It only shortens the next start, since the journal keeps all that no snapshot has."""

@@ -16,6 +16,11 @@ KEYS_READ_A_SECOND = 20_000
 """With more keys than this, an overview is reused, for a second for each so many."""
 
 
+def is_still_good(keys: int, age: float) -> bool:
+    """May a reading of so many keys be used again?"""
+    return keys > KEYS_READ_A_SECOND and 0.0 <= age < keys / KEYS_READ_A_SECOND
+
+
 class Overview(NamedTuple):
     time: float
     listed: dict[str, AccountStatement]
@@ -33,10 +38,9 @@ class Listings:
         self._overview = None
 
     def overview(self, now: float) -> Overview:
-        if (last := self._overview) is not None:
-            good_for = sum(each.keys for each in last.summaries.values()) / KEYS_READ_A_SECOND
-            if good_for > 1.0 and 0.0 <= now - last.time < good_for:
-                return last
+        last = self._overview
+        if last and is_still_good(sum(each.keys for each in last.summaries.values()), now - last.time):
+            return last
         self._overview = Overview(now, *self._control.read_keys(KeyAccounts.overview, now))
         return self._overview
 

@@ -137,6 +137,9 @@ class Replica:
             self._share_clock()
             for follower in untidy:
                 follower.tidy(self._clock.now)
+        elif not outcome.written:
+            for name in by_policy:  # The last writes may have come too soon after a look.
+                self.followers[name].forewarn(self._clock.now)
 
     def _probe(self, batch: Sequence[Request]) -> bool:
         if any(request.method == "ping" for request in batch):

@@ -19,6 +19,9 @@ from tightrope.service import messages
 from tightrope.service.journal import entries
 from tightrope.service.journal.entries import Entry
 from tightrope.service.journal.erasure import Erasure
+from tightrope.service.journal.tallies.budgets import Budgets, Gauges
+from tightrope.service.journal.tallies.tallies import AllocateTallies, Kept, Tallies
+from tightrope.service.overview import BudgetsPage, BudgetsQuery, OverviewQuery, PolicyOverview
 from tightrope.types import AccountStatement
 
 DONE = messages.Done()
@@ -28,11 +31,12 @@ class Served(ABC):
     """`made` collects the entries since it was last emptied. A method that raises InputError has added none,
     except that time may have passed."""
 
-    def __init__(self, name: str, control: Control[Any], declared: bytes) -> None:
+    def __init__(self, name: str, control: Control[Any], declared: bytes, tallies: Tallies) -> None:
         self.name, self.control = name, control
         self.policy: Dispatcher | Allocator = control.policy
         self.declared = declared
         """The keys of the problem file, as it was when it was last applied."""
+        self.tallies, self.outlooks = tallies, Budgets(control, tallies)
         self.made: list[Entry] = []
         self.erasures: list[Erasure] = []
         """One for each `Erased` in `made`."""
@@ -110,6 +114,15 @@ class Served(ABC):
             self.name, problem.kind, problem.policy.name, policy.rounds, *self.control.status_at(now)
         )
 
+    def overview(self, query: OverviewQuery, now: float) -> PolicyOverview:
+        return self.tallies.overview(self.name, query.span, now)
+
+    def budgets(self, query: BudgetsQuery, now: float) -> BudgetsPage:
+        return self.outlooks.page(query, now)
+
+    def gauges(self, now: float) -> Gauges:
+        return self.outlooks.gauges(now)
+
     def ping(self, now: float) -> messages.Done:
         return DONE
 
@@ -158,6 +171,10 @@ def columns_read(row: messages.Row, columns: Set[str]) -> entries.Row:
 class ServedAllocator(Served):
     policy: Allocator
     control: AllocateControl
+    tallies: AllocateTallies
+
+    def __init__(self, name: str, policy: Allocator, declared: bytes, kept: Kept) -> None:
+        super().__init__(name, control := AllocateControl(policy), declared, AllocateTallies(control, kept))
 
     def decide(self, job: messages.Job, now: float) -> messages.Allocated:
         # Without forecasts there is nothing to know beforehand, which a caller may well send as {}.
@@ -167,6 +184,7 @@ class ServedAllocator(Served):
         self.made.append(
             entries.Allocated(decision.id, self._kept(job.row), self.control.latest_allocation())
         )
+        self.tallies.count_round(now)
         return messages.Allocated(decision.id, decision.allocation, decision.explanation or msgspec.UNSET)
 
     def _kept(self, row: messages.Row | None) -> entries.Row | None:
@@ -187,3 +205,5 @@ class ServedAllocator(Served):
                 self.policy.learn(entry.id, entry.row)
             case _:
                 super().apply(entry, now)
+                self.tallies.follow(entry)
+        self.tallies.count_round(now)

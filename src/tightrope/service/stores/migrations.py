@@ -18,6 +18,7 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         # A snapshot's first chunk stays in its policy's row, so that this step has nothing to copy.
         """CREATE TABLE tightrope_chunks (
         policy TEXT NOT NULL, number INTEGER NOT NULL, content BYTEA NOT NULL, PRIMARY KEY (policy, number))""",
+        "CREATE TABLE tightrope_tallies (policy TEXT PRIMARY KEY, content BYTEA NOT NULL)",
         "CREATE TABLE tightrope_clock (jump DOUBLE PRECISION NOT NULL, acceptances BIGINT NOT NULL)",
         "INSERT INTO tightrope_clock VALUES (0, 0)",
         "CREATE TABLE tightrope_probe (content BYTEA NOT NULL)",

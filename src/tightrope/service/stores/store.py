@@ -47,6 +47,8 @@ class Stored(NamedTuple):
     declared: bytes
     """The keys of the problem file, as it was when it was last applied."""
     snapshot: bytes
+    tallies: bytes = b""
+    """What the dashboard knows beyond the policy, as of the same position."""
 
 
 class Reading(NamedTuple):
@@ -210,10 +212,14 @@ class Store(DecisionTables):
             chunks.append(found[0])
         if sum(map(len, chunks)) > CHUNK_BYTES:
             self._allow_long_work()
-        return Stored(position, declared, b"".join(chunks))
+        sql = "SELECT content FROM tightrope_tallies WHERE policy = ?"
+        tallies = None if is_first_format else self._run(sql, policy).fetchone()
+        return Stored(position, declared, b"".join(chunks), tallies[0] if tallies else b"")
 
     def keep(self, policy: str, stored: Stored) -> None:
-        position, declared, content = stored
+        position, declared, content, tallies = stored
+        self._run("DELETE FROM tightrope_tallies WHERE policy = ?", policy)
+        self._run("INSERT INTO tightrope_tallies VALUES (?, ?)", policy, tallies)
         self._run("DELETE FROM tightrope_chunks WHERE policy = ?", policy)
         self._run(
             "INSERT INTO tightrope_policies VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET "

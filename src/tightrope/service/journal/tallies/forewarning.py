@@ -1,0 +1,76 @@
+"""A line in the log before a budget runs out: once for each account and period, and never a flood."""
+
+import logging
+import math
+from time import perf_counter
+
+import numpy as np
+
+from tightrope.ledger.calendar import spelled
+from tightrope.service.journal.tallies.budgets import Budgets, Outlook
+from tightrope.service.journal.tallies.sheets import ByName
+from tightrope.service.journal.tallies.tallies import Tallies
+
+_log = logging.getLogger("tightrope.service")
+SHARE_OF_TIME = 0.005
+"""The most of the writer's time that goes to looking."""
+MOST_LINES = 100
+"""For a policy, in one minute."""
+_SHORTEST_SILENCE = 3600.0
+"""Seconds between two warnings for an account, however short its period."""
+
+
+class Forewarning:
+    """It belongs to the process, so it outlasts the reloading of a policy."""
+
+    def __init__(self, policy: str) -> None:
+        self._policy, self._silent_until = policy, dict[str, ByName]()
+        self._next_look, self._minute, self._lines = -math.inf, -math.inf, 0
+        self.has_news = False
+
+    @property
+    def is_due(self) -> bool:
+        return self.has_news and perf_counter() >= self._next_look
+
+    def look(self, budgets: Budgets, tallies: Tallies, now: float) -> None:
+        started, self.has_news = perf_counter(), False
+        try:
+            for constraint, sheet in tallies.sheets.items():
+                silence = self._silent_until.setdefault(constraint, ByName(sheet.directory, 1))
+                silence.follow(sheet.directory)
+                outlook = budgets.of_all(constraint, now)
+                self.has_news |= outlook.time != now
+                self._warn(constraint, silence, outlook, now)
+        finally:
+            self._next_look = started + (perf_counter() - started) / SHARE_OF_TIME
+
+    def _warn(self, constraint: str, silence: ByName, outlook: Outlook, now: float) -> None:
+        standings, until = outlook.standings, silence.lines()[: len(outlook.state), 0]
+        if not len(numbers := np.flatnonzero(outlook.is_running_out & (until <= now))):
+            return
+        rules = standings.rules
+        ends = np.where(rules["rolling"], now + rules["length"], standings.end)[numbers]
+        is_short = np.broadcast_to(rules["length"] < _SHORTEST_SILENCE, until.shape)[numbers]
+        until[numbers] = np.where(is_short, now + _SHORTEST_SILENCE, ends)
+        if now // 60 != self._minute:
+            self._minute, self._lines = now // 60, 0
+        named = numbers[
+            np.argsort(outlook.runs_out[numbers], kind="stable")[: max(MOST_LINES - self._lines, 0)]
+        ]
+        for number in named.tolist():
+            name, times = silence.directory.names[number], (outlook.runs_out[number], standings.end[number])
+            runs_out, period_end = (spelled(time) if time < now + 1e9 else None for time in times)
+            fields = {"policy": self._policy, "account": f"{constraint}[{name}]" if constraint else name}
+            fields |= {
+                each: getattr(standings, each)[number].item() for each in ("limit", "spent", "held", "left")
+            }
+            _log.warning(
+                "budget running out",
+                extra={"fields": {**fields, "runs_out": runs_out, "period_end": period_end}},
+            )
+        if self._lines <= MOST_LINES < self._lines + len(numbers):
+            _log.warning(
+                "more budgets are running out than the log names; the dashboard has them all",
+                extra={"fields": {"policy": self._policy}},
+            )
+        self._lines += len(numbers)
