@@ -239,26 +239,25 @@ def test_threads_get_their_own_answers(echo):
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs POSIX signals")
-@pytest.mark.parametrize("fork", ["os.fork", "ctypes.PyDLL(None).fork"])
-def test_a_forked_child_leaves_its_parents_connection_alone(echo, fork):
-    script = f"""
+def test_a_forked_child_leaves_its_parents_connection_alone(echo):
+    script = """
 import ctypes, os, sys, tightrope as tr
 client = tr.Client(sys.argv[1], "router")
-client.decide({{"echo": "parent"}})
-for _ in range(2):
-    if {fork}() == 0:
+client.decide({"echo": "parent"})
+for fork in (os.fork, ctypes.PyDLL(None).fork) * 2:
+    if fork() == 0:
         client.close()
-        print(client.decide({{"echo": "child"}}).action, flush=True)
+        print(client.decide({"echo": "child"}).action, flush=True)
         client.close()
         os._exit(0)
     os.wait()
-print(client.decide({{"echo": "parent"}}).action, "numba" in sys.modules)
+print(client.decide({"echo": "parent"}).action, "numba" in sys.modules)
 """
-    assert python("-c", script, echo.url).stdout.split() == ["child", "child", "parent", "False"]
+    assert python("-c", script, echo.url).stdout.split() == ["child"] * 4 + ["parent", "False"]
     before, *children, after = (each.port for each in echo.seen)
     assert before == after
     assert before not in children
-    assert len({each.key for each in echo.seen}) == 4
+    assert len({each.key for each in echo.seen}) == 6
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="it needs POSIX signals")
