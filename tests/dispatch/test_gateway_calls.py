@@ -102,6 +102,16 @@ def test_a_value_moves_when_its_action_is_unavailable_or_another_is_recorded():
     assert {router.decide({"chat": "c", "up": True}).action for _ in range(8)} == {moved} != {"large"}
 
 
+def test_a_job_that_starts_a_conversation_is_decided_afresh_and_then_kept():
+    router, firsts = chats(sticky_start="first"), set()
+    for _ in range(30):
+        firsts.add(first := router.decide({"chat": "hello", "first": True}).action)
+        assert router.decide({"chat": "hello", "first": False}).action == first
+    assert firsts == set(USAGE)
+    with pytest.raises(tr.InputError, match="sticky_start needs sticky"):
+        tr.Dispatcher(["a"], sticky_start="first")
+
+
 def test_a_sticky_action_never_breaks_a_hard_limit():
     router, row = gateway(9, sticky="chat"), {"team": "red", "chat": "c"}
     router.record(row, "large", time=0)

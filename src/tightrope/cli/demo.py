@@ -13,25 +13,29 @@ from tightrope.errors import InputError, hint
 
 def demo(
     name: Annotated[
-        str, Argument(metavar="[NAME]", help="flights, on real data; or a simulated scenario.")
+        str, Argument(metavar="[NAME]", help="flights, on real data; gateway, live; or a simulated scenario.")
     ] = "flights",
     folder: Annotated[Path, Option(metavar="DIR", help="Where its files go.")] = Path("tightrope-demo"),
     as_list: Annotated[bool, Option("--list", help="Describe each demo, and run none.")] = False,
 ) -> None:
     """Write an example problem with its table, backtest it, and write its report."""
+    from tightrope.demos import gateway
     from tightrope.research.scenarios import catalogue, flights
 
-    stories = {"flights": flights.STORY} | {
+    stories = {"flights": flights.STORY, "gateway": gateway.STORY} | {
         each: textwrap.fill(f"Simulated data. {catalogue.story(each)}", 78) for each in catalogue.names()
     }
     if as_list:
         for each, story in stories.items():
-            sizes = {} if each == "flights" else catalogue.arguments(each)
+            sizes = {} if each in ("flights", "gateway") else catalogue.arguments(each)
             stated = ", ".join(f"{key}={str(value).lower()}" for key, value in sizes.items())
             print(f"{each} ({stated})" if stated else each, textwrap.indent(story, "  "), sep="\n")
         return
     if name not in stories:
         raise InputError(f"there is no demo {name!r}; {hint(name, stories)}")
+    if name == "gateway":
+        gateway.run_gateway(folder)
+        return
     problem_file = folder / f"{name}.toml"
     edited = _write(name, problem_file)
     print(f"Running your edited {problem_file}; delete it to start again." if edited else stories[name])

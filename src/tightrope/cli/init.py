@@ -11,7 +11,12 @@ from tightrope.errors import InputError
 
 
 def init(
-    data: Annotated[Path, Argument(metavar="DATA", help="A CSV, TSV, xlsx, JSON Lines or Parquet file.")],
+    data: Annotated[
+        Path,
+        Argument(
+            metavar="DATA", help="A CSV, TSV, xlsx, JSON Lines or Parquet file; or LiteLLM's YAML config."
+        ),
+    ],
     output: Annotated[
         Path | None, Option(metavar="FILE", help="Write the draft to this new file, not to standard output.")
     ] = None,
@@ -19,7 +24,8 @@ def init(
         str | None, Option(metavar="NAME", help="Read this sheet of a workbook, not the longest.")
     ] = None,
 ) -> None:
-    """Draft a problem file from a table's columns."""
+    """Draft a problem file from a table's columns, or from a config of LiteLLM."""
+    from tightrope.drafting import gateway
     from tightrope.drafting.draft import draft_problem
     from tightrope.persistence.files import written_whole
     from tightrope.report.wording import printable
@@ -33,7 +39,8 @@ def init(
     _check_new(output)
     with written_whole(output) as file:
         file.write(draft.encode())
-    print(printable(f"Wrote {output}. Read it, then give it to: tightrope run"), file=sys.stderr)
+    command = "serve" if data.suffix.lower() in gateway.SUFFIXES else "run"
+    print(printable(f"Wrote {output}. Read it, then give it to: tightrope {command}"), file=sys.stderr)
 
 
 def _check_new(output: Path) -> None:

@@ -9,7 +9,6 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from typing import Generic, NamedTuple
 from urllib.parse import quote
-from uuid import uuid4
 
 import httpx
 import msgspec
@@ -81,11 +80,9 @@ class Attempts(Generic[Result]):
 
     def __init__(self, target: Target, call: Call[Result]) -> None:
         self._target, self._call, self._turn = target, call, target.turn
-        # Keys that start with the time lie together in the store's index, so they cost it fewer writes.
-        self._key = f"{int(time.time()):x}-{uuid4().hex}"
         self._deadline = time.monotonic() + target.timeout
         self._not_before = [0.0] * len(target.replicas)
-        self._cause = "no time to try"
+        self.cause = "no time to try"
 
     def __iter__(self) -> Iterator[float]:
         yield 0.0
@@ -110,7 +107,7 @@ class Attempts(Generic[Result]):
     def address(self) -> tuple[str, dict[str, str], float]:
         """The URL and headers of a try that starts now, and the seconds that it may take."""
         replica = self._target.replicas[self._turn]
-        headers = replica.headers | {"Idempotency-Key": self._key}
+        headers = replica.headers | {"Idempotency-Key": self._call.key}
         return replica.policy_url + self._call.path, headers, min(self.seconds_left(), _ATTEMPT_SECONDS)
 
     def request(self) -> httpx.Request:
@@ -128,19 +125,19 @@ class Attempts(Generic[Result]):
             except msgspec.DecodeError as error:
                 raise ServiceError(f"the answer is not that of a served dispatch policy: {error}") from None
         if answer.status not in _WORTH_RETRYING:
-            raise self._refusal(answer)
-        self._cause = str(self._refusal(answer))
+            raise self.refusal(answer)
+        self.cause = str(self.refusal(answer))
         wait = min(_seconds_to_wait(answer.retry_after), _LONGEST_RETRY_AFTER)
         self._not_before[self._turn] = time.monotonic() + wait
         return None
 
     def failed(self, error: Exception) -> None:
-        self._cause = str(error) or type(error).__name__
+        self.cause = str(error) or type(error).__name__
 
     def given_up(self) -> ServiceError:
-        return ServiceError(f"no answer within {self._target.timeout:g} seconds: {self._cause}")
+        return ServiceError(f"no answer within {self._target.timeout:g} seconds: {self.cause}")
 
-    def _refusal(self, answer: Answer) -> Exception:
+    def refusal(self, answer: Answer) -> Exception:
         with suppress(msgspec.DecodeError):
             failure = msgspec.json.decode(answer.body, type=messages.Failure)
             if failure.type == messages.NOT_PENDING:

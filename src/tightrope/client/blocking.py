@@ -115,7 +115,7 @@ class Client:
         """
         return calls.as_decision(self._make(calls.record(row, action, probability, enforce, explain)))
 
-    def settle(self, id: str, usage: Usage | None = None) -> None:
+    def settle(self, id: str, usage: Usage | None = None, *, aliases: Sequence[str] = ()) -> None:
         """Give a decision its bill, which ends its holds, and leave it open for its reward.
 
         Parameters
@@ -124,8 +124,22 @@ class Client:
             The `id` of a pending decision.
         usage
             Late usage, by constraint. A hold that gets none is charged in full.
+        aliases
+            Further ids that `rate` will take for it, such as the one that a provider gave its answer.
         """
-        self._make(calls.settle(id, usage))
+        self._make(calls.settle(id, usage, aliases))
+
+    def rate(self, id: str, reward: float | None = None, *, cost: float | None = None) -> None:
+        """Give a decision its whole reward. If someone else is still to send its bill, this waits for that.
+
+        Parameters
+        ----------
+        id
+            The `id` of a decision, or one of its aliases.
+        reward, cost
+            The outcome: whichever of the two the problem has.
+        """
+        self._make(calls.rate(id, reward, cost))
 
     def look_up(self, id: str) -> PastDecision:
         """A past decision: its `time`, `row`, `action`, `probability`, `state`, `usage`, and `reward` or `cost`.

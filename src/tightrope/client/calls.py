@@ -1,10 +1,12 @@
 """Each call of a client, checked and put as a request to one policy."""
 
 import math
+import time as clock
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, date
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
+from uuid import uuid4
 
 import msgspec
 import numpy as np
@@ -26,12 +28,14 @@ _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 class Call(Generic[Result]):
-    """A request, and the type of its answer. `left_out` says why each missing column was not sent."""
+    """A request, its idempotency key, and its answer's type. `left_out` says why each missing column was not sent."""
 
     def __init__(
         self, verb: str, path: str, body: Any, answer: type[Result], left_out: Mapping[str, str] | None = None
     ) -> None:
         self.verb, self.path, self.answer, self.left_out = verb, path, answer, left_out or {}
+        # Keys that start with the time lie together in the store's index, so they cost it fewer writes.
+        self.key = f"{int(clock.time()):x}-{uuid4().hex}"
         try:
             self.content = b"" if body is None else _encode(body)
         except (TypeError, UnicodeEncodeError) as error:
@@ -84,9 +88,23 @@ def as_decision(answer: messages.Recorded) -> Decision:
     return msgspec.structs.replace(decision, probability=answer.probability or math.nan)
 
 
-def settle(id: str, usage: Usage | None) -> Call[messages.Done]:
+def settle(id: str, usage: Usage | None, aliases: Sequence[str] = ()) -> Call[messages.Done]:
     body = {"usage": _outcome(None, None, usage)["usage"]}
+    if aliases:
+        body["aliases"] = [
+            checks.name("each of aliases", each) for each in arguments.as_list("aliases", aliases)
+        ]
     return Call("POST", f"{_decision(id)}/usage", body, messages.Done)
+
+
+def rate(id: str, reward: Any, cost: Any) -> Call[messages.Done]:
+    outcome = _outcome(reward, cost, None)
+    body = {"id": checks.name("id", id), "reward": outcome["reward"], "cost": outcome["cost"]}
+    return Call("POST", "/ratings", body, messages.Done)
+
+
+def statement() -> Call[messages.Statement]:
+    return Call("GET", "/problem", None, messages.Statement)
 
 
 def look_up(id: str) -> Call[messages.PastDecision]:

@@ -124,11 +124,7 @@ class Engine(runtime.Engine):
         require_memory(history_bytes(policy_state), model, remedy)
         accounts, constraints = len(accounts_of(problem)), len(problem.constraints)
         default = problem.default_reward if problem.cost is None else problem.default_cost
-        sticky_cell = (
-            sticky.NONE
-            if problem.sticky is None
-            else row.add(problem.sticky, "category", "sticky", optional=True)
-        )
+        affinities = sticky.new_sticky(problem, row)
         ledger = new_ledger(accounts_of(problem), problem.horizon)
         self.row, self.capacity = row, capacity
         self.unsized = [field.column for field in row.fields if not field.width]
@@ -146,7 +142,7 @@ class Engine(runtime.Engine):
             ),
             awaiting=awaiting.new_awaiting(capacity.awaiting, job, reward_timeout(problem)),
             keys=new_keys(ledger, accounts_of(problem), capacity.keys),
-            sticky=sticky.new_sticky(sticky_cell, len(problem.actions)),
+            sticky=affinities,
             folding=awaiting.new_folding(job),
             traffic=new_traffic(constraints),
             policy=policy_state,

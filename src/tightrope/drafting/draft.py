@@ -7,6 +7,7 @@
 import tomllib
 from pathlib import Path
 
+from tightrope.drafting import gateway
 from tightrope.drafting.allocate import draft_allocate, find_demand
 from tightrope.drafting.columns import Survey, survey_table
 from tightrope.drafting.dispatch import draft_dispatch
@@ -25,7 +26,9 @@ If each job has one row per action, pivot it first"""
 
 
 def draft_problem(path: Path, stated_path: Path, sheet: str | None = None) -> str:
-    """The text of a problem file for the table at `path`, which it calls `stated_path`."""
+    """The text of a problem file for the table at `path`, which it calls `stated_path`; or for a config."""
+    if path.suffix.lower() in gateway.SUFFIXES:
+        return gateway.draft_gateway(path)
     survey, draft = survey_table(path, sheet), Draft()
     draft.comment("A draft from the table's columns. Check its guesses, and above all put in your own limit.")
     logged = find_log(survey)

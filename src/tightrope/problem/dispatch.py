@@ -85,6 +85,7 @@ KEYS: dict[str, Callable[[str, Any], Any]] = {
     "timeout": _timeout,
     "reward_timeout": _timeout,
     "sticky": checks.name,
+    "sticky_start": checks.name,
     "max_pending": partial(checks.whole, least=1, most=MOST_PENDING),
     "default_reward": checks.number,
     "default_cost": checks.number,
@@ -140,6 +141,8 @@ def check(problem: Problem) -> None:
     if not problem.actions:
         raise InputError("actions is missing: list the names to choose from")
     available_terms(problem)
+    if problem.sticky_start is not None and problem.sticky is None:
+        raise InputError("sticky_start needs sticky, the column that says which jobs belong together")
     for name, feature in problem.action_context.items():
         per_action(problem, f"action_context.{name}", feature)
     for name, constraint in problem.constraints.items():

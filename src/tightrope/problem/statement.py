@@ -106,6 +106,7 @@ class Problem:
     timeout: float = 86_400.0
     reward_timeout: float | None = None
     sticky: str | None = None
+    sticky_start: str | None = None
     max_pending: int = 100_000
     default_reward: float | None = None
     default_cost: float | None = None

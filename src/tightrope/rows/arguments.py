@@ -1,5 +1,6 @@
 """Arguments that a Dispatcher and a Client read alike, with no engine: ids, batches and feedback."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,6 +31,11 @@ def parse_id(id: str) -> tuple[int, int]:
     if not 0 < ticket < 2**63:
         raise NotPendingError(f"{shown(id)} is not a decision id; pass the `id` of what decide() returned")
     return ticket, issuer
+
+
+def is_decision_id(text: str) -> bool:
+    """Is it written as a policy writes them? `parse_id` is more lenient, and would take some UUIDs."""
+    return re.fullmatch(rf"[0-9a-f]{{{_ISSUER_DIGITS}}}-[0-9]+", text) is not None
 
 
 class Feedback(NamedTuple):

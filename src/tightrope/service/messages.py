@@ -11,6 +11,7 @@ from tightrope.types import AccountStatement, Explanation, KeySummary, Option
 LARGEST_BODY = 8 * 2**20
 LARGEST_BATCH = 1000
 LONGEST_KEY = 255
+MOST_ALIASES, LONGEST_ALIAS = 16, 4096
 NOT_PENDING = "urn:tightrope:not-pending"
 """The type of the 404 that is about a decision, not a policy."""
 
@@ -27,10 +28,23 @@ Cell: TypeAlias = (
 Row: TypeAlias = dict[str, Cell]
 Amount: TypeAlias = float | bool | None
 _Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
+_Alias: TypeAlias = Annotated[str, Meta(min_length=1, max_length=LONGEST_ALIAS)]
 
 
 class NotFoundError(InputError):
     """The policy has no such account, or no longer keeps such a decision."""
+
+
+class NotBilledError(InputError):
+    """A rating has come before its bill, or else has an id that no bill will ever give."""
+
+    def __init__(self, id: str, is_pending: bool) -> None:
+        self.is_pending = is_pending
+        super().__init__(
+            f"decision {id} has not had its bill yet"
+            if is_pending
+            else f"{shown(id)} is neither a decision's id, nor an alias that a bill has given"
+        )
 
 
 def account_among(accounts: Mapping[str, AccountStatement], name: str) -> AccountStatement:
@@ -74,9 +88,21 @@ class Record(_Body):
 
 
 class Bill(_Body):
-    """Late usage, by constraint. It ends the decision's holds, and leaves it open for its reward."""
+    """Late usage, by constraint. It ends the decision's holds, and leaves it open for its reward.
+
+    `aliases` are further ids under which it can be rated, such as the one that a provider gave its answer.
+    """
 
     usage: dict[str, Amount] | None = None
+    aliases: Annotated[list[_Alias], Meta(max_length=MOST_ALIASES)] = []
+
+
+class Rating(_Body):
+    """A decision's whole `reward` or `cost`. `id` is the decision's, or an alias that its bill gave it."""
+
+    id: _Alias
+    reward: Amount = None
+    cost: Amount = None
 
 
 class DecisionBill(_Body):
@@ -196,6 +222,12 @@ class PastDecision(Struct, kw_only=True):
     cost: float | None = None
     is_record: bool = False
     suggested: str | None = None
+
+
+class Statement(Struct):
+    """The keys of the problem that is being served."""
+
+    problem: dict[str, Any]
 
 
 class KeysPage(Struct):

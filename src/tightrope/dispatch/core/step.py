@@ -110,7 +110,7 @@ def propose(state: State, cells: Floats, time: float) -> int:
     guard(options, job, ledger)
     tie = policy.score(state.policy, job, ledger, options)
     state.sticky.code[0] = sticky.code_in(state.sticky, cells)
-    kept = sticky.recall(state.sticky, state.sticky.code[0])
+    kept = sticky.recall(state.sticky, state.sticky.code[0], cells)
     if kept != sticky.NONE and options.barred[kept] == ALLOWED:
         return insist(options, kept)
     return draw(options, tie, uniform(state.seed, clock.rounds))

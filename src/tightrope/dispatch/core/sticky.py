@@ -8,6 +8,8 @@ import numpy as np
 from tightrope.jit.kernels import inlined
 from tightrope.jit.state import Floats, Kept, Records, column, records
 from tightrope.persistence.parts import require, stored
+from tightrope.problem import Problem
+from tightrope.rows.fields import RowFormat
 
 SETS, WAYS = 2**14, 8
 """A value can be in any way of one set. A full set forgets the value that it saw longest ago."""
@@ -31,13 +33,19 @@ class Sticky(NamedTuple):
     entries: Annotated[Records[Affinity], Kept("set")]
     cell: int
     """Of the row; NONE without a sticky column."""
+    start_cell: int
+    """Of the row; NONE without a `sticky_start` column."""
     actions: int
     code: Floats
     """One number: that of the job last read."""
 
 
-def new_sticky(cell: int, actions: int) -> Sticky:
-    return Sticky(records(Affinity, (0 if cell == NONE else SETS, WAYS)), cell, actions, np.zeros(1))
+def new_sticky(problem: Problem, row: RowFormat) -> Sticky:
+    value, start = problem.sticky, problem.sticky_start
+    cell = NONE if value is None else row.add(value, "category", "sticky", optional=True)
+    start_cell = NONE if start is None else row.add(start, "flag", "sticky_start")
+    entries = records(Affinity, (0 if cell == NONE else SETS, WAYS))
+    return Sticky(entries, cell, start_cell, len(problem.actions), np.zeros(1))
 
 
 @inlined
@@ -47,7 +55,9 @@ def code_in(sticky: Sticky, cells: Floats) -> float:
 
 
 @inlined
-def recall(sticky: Sticky, code: float) -> int:
+def recall(sticky: Sticky, code: float, cells: Floats) -> int:
+    if sticky.start_cell != NONE and cells[sticky.start_cell]:
+        return NONE
     for way in range(WAYS if code else 0):
         if sticky.entries[int(code) % SETS, way].code == code:
             return sticky.entries[int(code) % SETS, way].action

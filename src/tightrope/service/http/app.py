@@ -32,6 +32,8 @@ _REPLAYED = _JSON | {b"idempotent-replayed": b"true"}
 # Sorted, since a caller may serialise the same request anew for its retry.
 _canonical = msgspec.json.Encoder(order="sorted").encode
 _ANY = "*"
+_PAUSES_FOR_A_BILL = (0.01, 0.04, 0.15, 0.3, 0.5, 1.0)
+"""A caller may rate an answer the moment that it arrives, while the gateway is still sending its bill."""
 _TOO_DEEP = "the body's lists or objects are nested too deeply"
 
 _Reply: TypeAlias = tuple[int, Headers, bytes]
@@ -51,7 +53,9 @@ def _failure_of(error: Exception) -> _Reply:
             return _failure(error.status, str(error), error.headers)
         case NotPendingError():
             return _failure(404, str(error), type=messages.NOT_PENDING)
-        case messages.NotFoundError():
+        case messages.NotBilledError(is_pending=True):
+            return _failure(503, f"{error}; send its rating again", {b"retry-after": b"1"})
+        case messages.NotFoundError() | messages.NotBilledError():
             return _failure(404, str(error))
         case InputError():
             return _failure(422, str(error))
@@ -107,6 +111,11 @@ class _Service:
         if operation.verb != "GET" and (key := idempotency_key(headers)):
             request.key, request.fingerprint = key, _fingerprint(operation.method, arguments)
         await self._queue.submit(request, size)
+        for pause in _PAUSES_FOR_A_BILL if isinstance(request.answer, messages.NotBilledError) else ():
+            await asyncio.sleep(pause)
+            await self._queue.submit(request, size)
+            if not isinstance(request.answer, messages.NotBilledError):
+                break
         return operation.status, _REPLAYED if request.is_retry else _JSON, _answer(request)
 
     async def accept_clock(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:

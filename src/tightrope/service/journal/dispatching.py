@@ -5,9 +5,10 @@ import msgspec
 from tightrope.dispatch.control import Awaited, DispatchControl, round_of
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError, NotPendingError, shown
-from tightrope.rows.arguments import Feedback
+from tightrope.rows.arguments import Feedback, is_decision_id
 from tightrope.service import messages
 from tightrope.service.journal import entries
+from tightrope.service.journal.aliases import Aliases
 from tightrope.service.journal.entries import Entry
 from tightrope.service.journal.erasure import Erasure
 from tightrope.service.journal.history import past_decision
@@ -59,6 +60,7 @@ class ServedDispatcher(Served):
     def __init__(self, name: str, policy: Dispatcher, declared: bytes, kept: Kept, store: Store) -> None:
         super().__init__(name, control := DispatchControl(policy), declared, DispatchTallies(control, kept))
         self._store, self._waiting, self._listings = store, WaitingRoom(name, store), Listings(self.control)
+        self._aliases = Aliases(name, store)
         self._waiting.add(self.control.take_awaiting())  # A saved policy may bring some.
 
     def decide(self, job: messages.Job, now: float) -> messages.Dispatched:
@@ -129,7 +131,21 @@ class ServedDispatcher(Served):
         return self._take(entries.Learned(lessons, outcomes.final), now)
 
     def settle(self, id: str, bill: messages.Bill, now: float) -> messages.Done:
-        return self._take(entries.Settled([_bill(id, bill.usage)]), now)
+        done = self._take(entries.Settled([_bill(id, bill.usage)]), now)
+        self._aliases.add(bill.aliases, id, now)
+        return done
+
+    def rate(self, rating: messages.Rating, now: float) -> messages.Done:
+        if rating.reward is None and rating.cost is None:
+            raise InputError("a rating needs its reward, or its cost")
+        id = self._aliases.find(rating.id) or rating.id
+        if not is_decision_id(id):
+            raise messages.NotBilledError(id, is_pending=False)
+        is_billed_late = any(each.late for each in self.policy.problem.constraints.values())
+        if is_billed_late and self.control.state_of(id, now) == "pending":
+            raise messages.NotBilledError(id, is_pending=True)  # To end it now would charge its holds.
+        lesson = entries.Lesson(id, _number(rating.reward), _number(rating.cost))
+        return self._take(entries.Learned([lesson]), now)
 
     def settle_many(self, bills: messages.Bills, now: float) -> messages.Done:
         return self._take(entries.Settled([_bill(bill.id, bill.usage) for bill in bills.bills]), now)
@@ -235,6 +251,7 @@ class ServedDispatcher(Served):
 
     def write(self) -> None:
         self._waiting.write()
+        self._aliases.write(self.control.reward_timeout)
 
     def replay(self, entry: Entry, now: float) -> None:
         self.apply(entry, now)

@@ -66,6 +66,12 @@ class Served(ABC):
     def settle_many(self, bills: messages.Bills, now: float) -> messages.Done:
         self._only_dispatch("take bills")
 
+    def rate(self, rating: messages.Rating, now: float) -> messages.Done:
+        self._only_dispatch("take ratings")
+
+    def statement(self, now: float) -> messages.Statement:
+        return messages.Statement(self.policy.problem.to_keys())
+
     def look_up(self, id: str, now: float) -> messages.PastDecision:
         self._only_dispatch("look up a past decision")
 

@@ -1,4 +1,4 @@
-"""The two tables that find a decision by its round: where the journal mentions it, and what awaits a reward."""
+"""The tables that find a decision: where the journal mentions it, what awaits a reward, and its aliases."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -21,6 +21,13 @@ class Awaiting(NamedTuple):
     round: int
     time: float
     record: bytes
+
+
+class Alias(NamedTuple):
+    policy: str
+    digest: bytes
+    id: str
+    time: float
 
 
 class DecisionTables(ABC):
@@ -81,3 +88,17 @@ class DecisionTables(ABC):
 
     def rewind_awaiting(self, policy: str, time: float) -> None:
         self._run("UPDATE tightrope_awaiting SET time = ? WHERE policy = ? AND time > ?", time, policy, time)
+
+    def aliased(self, policy: str, digest: bytes) -> str | None:
+        sql = "SELECT id FROM tightrope_aliases WHERE policy = ? AND digest = ?"
+        return next((id for (id,) in self._run(sql, policy, digest).fetchall()), None)
+
+    def keep_aliases(self, rows: Sequence[Alias]) -> None:
+        replacing = "ON CONFLICT (policy, digest) DO UPDATE SET id = excluded.id, time = excluded.time"
+        self._insert("tightrope_aliases", ("text", "bytea", "text", "float8"), rows, replacing)
+
+    def drop_aliases(self, policy: str, before: float, most: int) -> None:
+        old = f"SELECT digest FROM tightrope_aliases WHERE policy = ? AND time < ? LIMIT {most:d}"
+        self._run(
+            f"DELETE FROM tightrope_aliases WHERE policy = ? AND digest IN ({old})", policy, policy, before
+        )

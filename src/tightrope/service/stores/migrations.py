@@ -25,6 +25,10 @@ MIGRATIONS: tuple[tuple[str, ...], ...] = (
         """CREATE TABLE tightrope_mentions (
         policy TEXT NOT NULL, round BIGINT NOT NULL, position BIGINT NOT NULL, is_decision BOOLEAN NOT NULL,
         PRIMARY KEY (policy, round, position))""",
+        """CREATE TABLE tightrope_aliases (
+        policy TEXT NOT NULL, digest BYTEA NOT NULL, id TEXT NOT NULL, time DOUBLE PRECISION NOT NULL,
+        PRIMARY KEY (policy, digest))""",
+        "CREATE INDEX tightrope_aliases_by_age ON tightrope_aliases (policy, time)",
         """CREATE TABLE tightrope_awaiting (
         policy TEXT NOT NULL, round BIGINT NOT NULL, time DOUBLE PRECISION NOT NULL, record BYTEA NOT NULL,
         PRIMARY KEY (policy, round))""",

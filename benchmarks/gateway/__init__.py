@@ -1,0 +1,1 @@
+"""The plug-in in a real LiteLLM proxy, with mock models."""

@@ -1,0 +1,1 @@
+"""Demos that run programs, where a backtest would not do."""

@@ -1,0 +1,219 @@
+"""What the plug-in refuses, and what it lets through."""
+
+import random
+import time
+from collections import Counter
+
+import openai
+import pytest
+
+from benchmarks.service.processes import wait_until
+
+HEADER = "x-tightrope-decision-id"
+
+
+@pytest.mark.parametrize("share", [1, 1e-12])
+@pytest.mark.parametrize("model", ["chat", "dearest", "dearest-1", "unlisted"])
+def test_trap_1_a_team_with_no_money_is_refused_whatever_it_asks_for(gateway, team, model, share):
+    gateway.set(share=share)
+    with pytest.raises(openai.RateLimitError, match=rf"budget team\[{team}\]") as raised:
+        gateway.ask(team, 0, model, extra={"fallbacks": ["large"]})
+    assert raised.value.response.headers["x-should-retry"] == "false"
+    assert not gateway.models.served[team]
+    assert gateway.account(team).used == gateway.account(team).held == 0
+
+
+def test_a_fall_back_that_does_not_fit_is_a_429_that_names_the_budget(gateway, team):
+    with pytest.raises(openai.RateLimitError, match=rf"budget team\[{team}\]"):
+        gateway.ask(team, 0.01, fail=[500, 500])
+    assert not gateway.models.served[team]
+    gateway.check_books(team)
+
+
+@pytest.mark.parametrize("share", [1, 1e-12])
+def test_a_team_that_can_afford_only_the_small_model_gets_it_even_after_it_fails(gateway, team, share):
+    gateway.set(share=share)
+    for failures in [[], [], [], [], [500], [500]]:
+        gateway.ask(team, 0.002, fail=failures)
+    assert gateway.models.served[team] == ["small"] * 6
+
+
+def test_shadow_mode_refuses_nothing_and_notes_what_it_would_have_done(gateway, team):
+    gateway.set(share=0)
+    answers = [gateway.ask(team, 0, wait=0.02) for _ in range(24)]
+    assert set(gateway.models.served[team]) == {"small", "large"}
+    gateway.check_books(team)
+    past = gateway.ledger.look_up(next(each.headers[HEADER] for each in answers if HEADER in each.headers))
+    assert (past.is_record, past.suggested) == (True, None)
+
+
+def test_a_share_of_the_conversations_is_routed(gateway, team):
+    gateway.set(share=0.5)
+    routed = [not gateway.ledger.look_up(gateway.ask(team).headers[HEADER]).is_record for _ in range(40)]
+    assert 5 < sum(routed) < 35
+
+
+def test_trap_4_every_team_has_a_budget_without_being_listed(gateway, team):
+    gateway.set(team_budget=7)
+    for name, budget in [(team, ""), (f"{team}-known", 3), ("", "")]:
+        gateway.ask(name, budget)
+    gateway.check_books(team, "default")
+    accounts = [gateway.account(name) for name in (team, f"{team}-known", "default")]
+    assert [each.balance + each.used + each.held for each in accounts] == pytest.approx([7, 3, 7])
+
+
+def test_trap_6_holds_far_above_the_bills_waste_none_of_the_budget_but_the_last_hold(gateway, team):
+    budget, bill = 0.03, 10 * 1e-5 + 2 * 4e-5
+    endings = gateway.ask_at_once(
+        [{"team": team, "budget": budget, "model": "large", "tokens": {"large": 2}}] * 2
+    )
+    gateway.check_books(team)
+    hold = gateway.ledger.look_up(gateway.ask(team, budget, "large").headers[HEADER]).row["hold_openai/large"]
+    assert hold > 15 * bill
+    gateway.ledger.correct(f"team[{team}]", budget - hold - 20 * bill, reason="earlier in the month")
+    for _ in range(25):
+        gateway.wait_for_bills(team)
+        endings += gateway.ask_at_once(
+            [{"team": team, "budget": budget, "model": "large", "tokens": {"large": 2}}]
+        )
+    assert endings[-1] == 429
+    assert hold - 2 * bill < gateway.account(team).balance < hold
+
+
+def test_parallel_requests_cannot_overspend(gateway, team):
+    job = {"team": team, "budget": 0.02, "model": "large", "tokens": {"large": 50}, "wait": 0.3}
+    endings = Counter(gateway.ask_at_once([job] * 30, together=30))
+    assert set(endings) == {200, 429}
+    gateway.check_books(team)
+    assert gateway.models.billed[team] <= 0.02
+
+
+def test_trap_7_a_rate_limit_holds_in_a_sliding_minute_across_the_workers(gateway, team):
+    assert gateway.ledger.accounts["rpm openai/limited"].used == 0
+    assert 'per = "minute"\nrolling = true' in (gateway.folder / "gateway.toml").read_text()
+    endings = gateway.ask_at_once([{"team": team, "model": "limited", "extra": {"num_retries": 0}}] * 12)
+    assert Counter(endings) == {200: 5, 429: 7}
+    with pytest.raises(openai.RateLimitError, match="rpm openai/limited"):
+        gateway.ask(team, model="limited", extra={"num_retries": 0})
+    gateway.ask(team, model="limited", extra={"num_retries": 0, "fallbacks": ["large"]})
+    assert gateway.models.served[team] == ["limited"] * 5 + ["large"]
+
+
+@pytest.mark.parametrize("has_id", [False, True])
+def test_trap_8_a_chat_keeps_its_model(gateway, team, has_id):
+    for chat in range(6):
+        history, extra = [], {"metadata": {"session_id": f"{team}{chat}"}} if has_id else {}
+        for turn in range(5):
+            arguments = gateway.arguments(f"{team}{chat}", history=[] if has_id else history[:2], extra=extra)
+            answer = gateway.sdk.chat.completions.with_raw_response.create(**arguments)
+            history += [arguments["messages"][-1], {"role": "assistant", "content": "Yes."}]
+            # Bad ratings would drive a free choice to the other model.
+            gateway.ledger.rate(answer.headers[HEADER], 0)
+            assert not turn or gateway.ledger.look_up(answer.headers[HEADER]).probability == 1
+        assert len(set(gateway.models.served[f"{team}{chat}"])) == 1
+
+
+def test_one_question_asked_again_and_again_is_not_one_chat(gateway, team):
+    arguments = gateway.arguments(team)
+    for _ in range(30):
+        answer = gateway.sdk.chat.completions.with_raw_response.create(**arguments)
+        gateway.ledger.rate(
+            answer.headers[HEADER], gateway.models.served[team][-1] != gateway.models.served[team][0]
+        )
+    assert set(gateway.models.served[team]) == {"small", "large"}
+
+
+def test_context_windows_and_tags_are_respected(gateway, team):
+    for _ in range(4):
+        gateway.ask(team, padding="many words " * 400)
+        gateway.ask(team, extra={"metadata": {"tags": ["careful"]}})
+        gateway.ask(team, extra={"metadata": {"tags": ["cheap"]}})
+    assert gateway.models.served[team] == ["large", "large", "small"] * 4
+    gateway.check_books(team)
+
+
+def test_a_callers_metadata_is_context_but_cannot_change_its_account(gateway, team):
+    forged = {"task": "code", "team": "rich", "team_budget": 1e9, "hold_openai/large": 0, "tokens": "many"}
+    row = gateway.ledger.look_up(gateway.ask(team, 2, extra={"metadata": forged}).headers[HEADER]).row
+    assert (row["task"], row["team"], row["team_budget"]) == ("code", team, 2)
+    assert min(row["hold_openai/large"], row["tokens"]) > 0
+    gateway.ask(team, extra={"metadata": {"task": {"not": "a category"}}})
+
+
+def test_a_model_can_be_added_later_and_no_prompt_is_stored(gateway, team):
+    def stored():
+        return b"".join(file.read_bytes() for file in gateway.folder.glob("store.db*"))
+
+    first = gateway.ask(team, model="unlisted", secret="swordfish")
+    gateway.check_books(team)
+    assert b"swordfish" not in stored()
+    file = gateway.folder / "gateway.toml"
+    file.write_text(file.read_text().replace('"other"]', '"other", "openai/unlisted"]'))
+    gateway.service.stop()
+    gateway.service.start()
+    second = gateway.ask(team, model="unlisted")
+    actions = [gateway.ledger.look_up(each.headers[HEADER]).action for each in (first, second)]
+    assert actions == ["other", "openai/unlisted"]
+    gateway.check_books(team)
+
+
+@pytest.mark.parametrize("share", [1, 0])
+def test_trap_5_bills_wait_for_the_service_and_arrive_once(gateway, team, share):
+    gateway.set(when_away="cheapest", share=share)
+    with gateway.ask(team, stream=True, fail=["stall"]).parse() as chunks:
+        next(chunks)
+        wait_until(lambda: gateway.account(team))
+        gateway.service.stop()
+    assert gateway.ask_at_once([{"team": team}] * 20) == [200] * 20
+    assert set(gateway.models.served[team][1:]) == ({"small"} if share else {"small", "large"})
+    gateway.service.start()
+    gateway.check_books(team)
+
+
+def test_a_decision_whose_answer_came_too_late_is_withdrawn(gateway, team):
+    gateway.set(timeout=0.5)
+    wait_until(lambda: gateway.ask_at_once([{"team": team}] * 4) == [200] * 4, 30)
+    gateway.check_books(team)
+    with gateway.frozen():
+        assert gateway.ask_at_once([{"team": team}] * 6) == [503] * 6
+    time.sleep(1)  # It now reads what was sent meanwhile, and holds money for it.
+    gateway.check_books(team)
+
+
+def test_the_queue_is_bounded(gateway, team):
+    gateway.set(when_away="cheapest", max_queued=4, timeout=0.2)
+    with gateway.frozen():
+        endings = gateway.ask_at_once([{"team": team}] * 12, together=1)
+    assert endings[0] == 200
+    assert endings[-1] == 503
+    gateway.check_books(team)
+
+
+def test_two_thousand_mixed_requests_with_the_service_killed_on_the_way(gateway, team):
+    chance = random.Random(0)
+    budgets = {f"{team}-{number}": budget for number, budget in enumerate([0.001, 0.01, 0.05, 0.2, 1, 50])}
+    kinds = [
+        *[{}, {"stream": True}] * 10,
+        {"stream": True, "fail": ["cut"]},
+        {"stream": True, "fail": ["stall"]},
+        {"stream": True, "fail": ["early"]},
+        {"fail": [500]},
+        {"fail": [500, 500]},
+        {"model": "large"},
+        {"model": "dearest"},
+    ]
+    teams = chance.choices(list(budgets), [1, 2, 4, 8, 8, 8], k=2000)
+    jobs = [{"team": each, "budget": budgets[each], **chance.choice(kinds)} for each in teams]
+
+    def on_start(number):
+        if number == 700:
+            gateway.service.stop()
+        elif number == 760:
+            gateway.service.start()
+
+    endings = Counter(gateway.ask_at_once(jobs, on_start=on_start))
+    assert set(endings) == {200, 429, 503, "cut", "hung up"}
+    assert endings[200] > 1200
+    gateway.check_books(*budgets)
+    assert all(gateway.models.billed[each] <= budget for each, budget in budgets.items())
+    wait_until(lambda: gateway.ledger.pending == 0, 20)

@@ -1,0 +1,60 @@
+"""Ratings by a caller, and by a judge."""
+
+import pytest
+
+import tightrope as tr
+from benchmarks.service.processes import wait_until
+
+HEADER = "x-tightrope-decision-id"
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("by_header", [False, True])
+def test_an_answer_can_be_rated_the_moment_that_it_arrives(gateway, team, stream, by_header):
+    answer = gateway.ask(team, stream=stream)
+    completion_id = list(answer.parse())[-1].id if stream else answer.parse().id
+    gateway.ledger.rate(answer.headers[HEADER] if by_header else completion_id, 0.75)
+    past = gateway.ledger.look_up(answer.headers[HEADER])
+    assert (past.state, past.reward) == ("ended", 0.75)
+    gateway.check_books(team)
+    with pytest.raises(tr.NotPendingError):
+        gateway.ledger.rate(completion_id, 0)
+
+
+def test_feedback_that_ends_a_decision_before_its_bill_is_put_right(gateway, team):
+    answer = gateway.ask(team, stream=True, fail=["stall"])
+    with answer.parse() as chunks:
+        next(chunks)
+        gateway.ledger.learn(answer.headers[HEADER], 1)
+        assert gateway.account(team).used > gateway.models.billed[team]
+    gateway.check_books(team)
+
+
+def test_trap_9_an_answer_that_waits_for_its_rating_is_not_pending(gateway, team):
+    answer = gateway.ask(team)
+    gateway.check_books(team)
+    wait_until(lambda: gateway.ledger.pending == 0, 20)  # So max_pending cannot push it out.
+    gateway.service.stop()
+    gateway.service.start()
+    gateway.ledger.rate(answer.parse().id, 1)
+    assert gateway.ledger.look_up(answer.headers[HEADER]).reward == 1
+
+
+@pytest.mark.parametrize("share", [1, 0])
+def test_a_judge_rates_answers_until_its_own_budget_ends(gateway, team, share):
+    spent = gateway.models.billed[""]
+    # Its hold is about 0.05, and each verdict costs 0.0009.
+    gateway.set(share=share, judge={"model": "large", "share": 1, "budget": 1})
+    for stream in (False, True):
+        answer = gateway.ask(team, stream=stream, wait=0.2)
+        assert list(answer.parse())
+        wait_until(lambda id=answer.headers[HEADER]: gateway.ledger.look_up(id).reward == 0.7, 20)
+    assert gateway.models.billed[""] == pytest.approx(spent + 0.0018)
+    wait_until(lambda: gateway.account("tightrope-judge").used == pytest.approx(spent + 0.0018), 20)
+    gateway.check_books(team)
+
+    gateway.set(share=share, judge={"model": "large", "share": 1, "budget": 0.01})
+    refusals = gateway.proxy.log.read_text().count("the judge gave no rating")
+    gateway.ask(team)
+    wait_until(lambda: gateway.proxy.log.read_text().count("the judge gave no rating") > refusals, 20)
+    assert gateway.models.billed[""] == pytest.approx(spent + 0.0018)
