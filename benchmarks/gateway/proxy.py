@@ -62,6 +62,7 @@ class Proxy(Process):
 
     def start(self, workers: int = 1) -> None:
         options = ["--host", "127.0.0.1", "--port", str(self.port), "--num_workers", str(workers)]
+        options += ["--timeout_worker_healthcheck", "300"]  # On a busy machine a worker is slow to start.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("TIGHTROPE")}
         with self.log.open("w") as log:
             self._process = subprocess.Popen(

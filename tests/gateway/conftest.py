@@ -121,8 +121,8 @@ def models_at(port):
         one("large", "large"),
         one("dearest", "dearest", info={"id": "dearest-1"}),
         one("limited", "limited", rpm=1000),
-        one("translated", "small", "hosted_vllm"),
-        one("translated", "large", "hosted_vllm"),
+        one("translated", "small", "lm_studio"),
+        one("translated", "large", "lm_studio"),
         one("embed", "embed"),
         one("unlisted", "unlisted"),
     ]

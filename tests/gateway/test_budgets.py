@@ -64,20 +64,16 @@ def test_trap_4_every_team_has_a_budget_without_being_listed(gateway, team):
 
 def test_trap_6_holds_far_above_the_bills_waste_none_of_the_budget_but_the_last_hold(gateway, team):
     budget, bill = 0.03, 10 * 1e-5 + 2 * 4e-5
-    endings = gateway.ask_at_once(
-        [{"team": team, "budget": budget, "model": "large", "tokens": {"large": 2}}] * 2
-    )
-    gateway.check_books(team)
-    hold = gateway.ledger.look_up(gateway.ask(team, budget, "large").headers[HEADER]).row["hold_openai/large"]
+    job = {"team": team, "budget": budget, "model": "large", "tokens": {"large": 2}}
+    hold = gateway.ledger.look_up(gateway.ask(**job).headers[HEADER]).row["hold_openai/large"]
     assert hold > 15 * bill
-    gateway.ledger.correct(f"team[{team}]", budget - hold - 20 * bill, reason="earlier in the month")
-    for _ in range(25):
+    gateway.ledger.correct(f"team[{team}]", budget - hold - 10.5 * bill, reason="earlier in the month")
+    for _ in range(10):
         gateway.wait_for_bills(team)
-        endings += gateway.ask_at_once(
-            [{"team": team, "budget": budget, "model": "large", "tokens": {"large": 2}}]
-        )
-    assert endings[-1] == 429
-    assert hold - 2 * bill < gateway.account(team).balance < hold
+        gateway.ask(**job)
+    gateway.wait_for_bills(team)
+    assert gateway.ask_at_once([job]) == [429]
+    assert gateway.account(team).balance == pytest.approx(hold - bill / 2)
 
 
 def test_parallel_requests_cannot_overspend(gateway, team):

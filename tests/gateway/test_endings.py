@@ -83,7 +83,7 @@ def test_a_request_that_fails_everywhere_costs_nothing_and_keeps_its_status(any_
     any_mode.check_books(team)
 
 
-@pytest.mark.parametrize("model", ["large", "dearest-1", "openai/dearest", "unlisted", "large,dearest"])
+@pytest.mark.parametrize("model", ["large", "dearest-1", "openai/dearest", "unlisted", "dearest,large"])
 def test_a_model_is_booked_however_it_is_named(any_mode, team, model):
     headers = {"Authorization": f"Bearer sk-{team}:"}
     body = {"model": model, "messages": any_mode.arguments(team)["messages"]}

@@ -39,8 +39,8 @@ _SECONDS_FOR_A_BILL = 5.0
 _SECONDS_FOR_AN_ID = 0.1
 _MOST_BEING_JUDGED = 100
 _log = logging.getLogger("tightrope.litellm")
-_unlogged: ContextVar[str | None] = ContextVar("unlogged", default=None)
-"""The token of a request that began with no logging object to carry it."""
+_current: ContextVar[str] = ContextVar("current_request", default="")
+"""The token of the request in this task. Other work inherits it too, so the logging object's is preferred."""
 
 
 def _is_among(call_type: str, names: set[str]) -> bool:
@@ -58,7 +58,7 @@ class Router(CustomLogger):  # type: ignore[misc]
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
     ) -> None:
-        _unlogged.set(None)
+        _current.set("")
         if not _is_among(call_type, _BOOKED):
             return
         with self._harmless_in_shadow():
@@ -94,7 +94,7 @@ class Router(CustomLogger):  # type: ignore[misc]
         if request := self._request_of(kwargs):
             with self._harmless_in_shadow(request):
                 request.log = kwargs["litellm_logging_obj"]
-                request.log.model_call_details.setdefault(_TOKEN, _unlogged.get())
+                request.log.model_call_details.setdefault(_TOKEN, _current.get())
                 await self._routing.start(request, kwargs)
 
     async def async_post_call_success_deployment_hook(
@@ -136,6 +136,8 @@ class Router(CustomLogger):  # type: ignore[misc]
         request, logged = self._requests.get(kwargs.get(_TOKEN, "")), kwargs.get("standard_logging_object")
         if not request or not logged or not (attempt := request.calling(logged.get("model_id") or None)):
             return
+        if attempt.runs_beside_another and attempt.answer is None and not kwargs.get("stream"):
+            return  # It is about the other.
         if logged.get("cache_hit"):
             request.end(attempt, None)
         else:
@@ -146,7 +148,7 @@ class Router(CustomLogger):  # type: ignore[misc]
     async def async_post_call_failure_hook(
         self, request_data: dict[str, Any], original_exception: Exception, *others: Any, **named: Any
     ) -> HTTPException | None:
-        if not (request := self._request_of(request_data)):
+        if not (request := self._requests.get(_current.get())):  # LiteLLM has taken the logging object away.
             return None
         request.close(has_failed=getattr(original_exception, "status_code", None) != 499)
         if isinstance(refusal := request.refusal, RefusedError):
@@ -158,9 +160,9 @@ class Router(CustomLogger):  # type: ignore[misc]
     def _open(self, request: Request, log: Any) -> None:
         """However the request ends, its task does."""
         self._requests[token := token_hex(8)] = request
-        if log is None:
-            _unlogged.set(token)
-        else:
+        _current.set(token)
+        request.began_unlogged = log is None
+        if log is not None:
             request.log, log.model_call_details[_TOKEN] = log, token
 
         def close() -> None:
@@ -174,7 +176,10 @@ class Router(CustomLogger):  # type: ignore[misc]
 
     def _request_of(self, kwargs: Mapping[str, Any]) -> Request | None:
         details = getattr(kwargs.get("litellm_logging_obj"), "model_call_details", {})
-        return self._requests.get(details.get(_TOKEN) or _unlogged.get() or "")
+        if _TOKEN in details:
+            return self._requests.get(details[_TOKEN])
+        request = self._requests.get(_current.get())
+        return request if request and request.began_unlogged else None
 
     @contextmanager
     def _harmless_in_shadow(self, request: Request | None = None) -> Iterator[None]:

@@ -25,8 +25,14 @@ class Offer(NamedTuple):
     """Its id."""
     model: str
     hold: float
-    prompt_cost: float
     typical_cost: float
+    prompt_tokens: int
+    reading: float
+    writing: float
+    """Dollars a token."""
+
+    def cost(self, prompt_tokens: int, answer_tokens: int) -> float:
+        return prompt_tokens * self.reading + answer_tokens * self.writing
 
 
 class _Rate(NamedTuple):
@@ -67,9 +73,8 @@ class Tariffs:
         reading, writing = (tariff.highest(side, prompt, is_priority) for side in ("input", "output"))
         typical = size.tokens * reading + min(answer, TYPICAL_ANSWER) * writing
         # A hair more, so that rounding cannot put a full-length answer above its hold.
-        return Offer(
-            id, model, (prompt * reading + answer * writing) * (1 + 1e-9), size.tokens * reading, typical
-        )
+        hold = (prompt * reading + answer * writing) * (1 + 1e-9)
+        return Offer(id, model, hold, typical, size.tokens, reading, writing)
 
     def _tariff(self, router: Any, id: str, model: str) -> _Tariff:
         kept = self._kept.get((id, model))

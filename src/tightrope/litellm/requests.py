@@ -22,9 +22,13 @@ class Attempt:
     answer: Any = None
     """Set once it has answered, unless it streams."""
     is_open: bool = True
+    runs_beside_another: bool = False
+    """As when several models are asked at once. LiteLLM then prices every answer as that of the last."""
 
     @property
     def known_cost(self) -> float | None:
+        if self.runs_beside_another and self.offer and (usage := getattr(self.answer, "usage", None)):
+            return self.offer.cost(usage.prompt_tokens, usage.completion_tokens)
         cost: float | None = getattr(self.answer, "_hidden_params", {}).get("response_cost")
         return cost
 
@@ -53,7 +57,8 @@ class Request:
         """Once there is one, every later attempt gets it too."""
         self.is_routed = self.is_rated = self.is_judge = self.has_begun_to_answer = False
         self.log: Any = None
-        """LiteLLM's logging object."""
+        """LiteLLM's logging object, which some routes make only when they call the model."""
+        self.began_unlogged = False
 
     def job(self, size: prompts.Size, offers: list[Offer]) -> Job:
         facts = {
@@ -68,6 +73,12 @@ class Request:
             "rated": self.is_rated,
         }
         return Job(self.caller, facts, self._metadata, offers)
+
+    def add(self, attempt: Attempt) -> None:
+        for other in self.open_attempts():
+            if other.answer is None:
+                other.runs_beside_another = attempt.runs_beside_another = True
+        self.attempts.append(attempt)
 
     def open_attempts(self) -> list[Attempt]:
         return [each for each in self.attempts if each.is_open]
@@ -100,8 +111,8 @@ class Request:
     def give_up_earlier_attempts(self) -> None:
         """Before a retry or a fall-back. LiteLLM reports no failure that comes just before or after the call."""
         for attempt in self.open_attempts():
-            is_beside_this = attempt.task not in (None, asyncio.current_task()) and not attempt.task.done()  # type: ignore[union-attr]
-            if attempt.answer is None and not is_beside_this:
+            task = attempt.task
+            if attempt.answer is None and (task is None or task is asyncio.current_task() or task.done()):
                 self.fail(attempt)
 
     def close(self, has_failed: bool) -> None:
@@ -116,5 +127,5 @@ class Request:
             elif attempt.answer is not None or (self.has_begun_to_answer and not has_failed):
                 cost = attempt.offer.hold
             else:  # If the caller has hung up, the provider has still read the prompt.
-                cost = None if has_failed else attempt.offer.prompt_cost
+                cost = None if has_failed else attempt.offer.cost(attempt.offer.prompt_tokens, 0)
             self.end(attempt, cost, getattr(attempt.answer, "id", None))

@@ -77,7 +77,7 @@ class Routing:
             picked = id_of((await ask_litellm(router.async_get_available_deployment))[0])
             wanted = next((each for each in offers if each.deployment == picked), offers[0])
         booking = await self._book(request, request.job(size, offers), wanted)
-        request.attempts.append(Attempt(booking))
+        request.add(Attempt(booking))
         ids = {each.deployment for each in ([wanted] if wanted in booking.offers else booking.offers) if each}
         return [each for each in healthy if id_of(each) in ids]
 
@@ -102,7 +102,7 @@ class Routing:
             booking = self._books.record(request.job(size, offers), offer)
         else:
             booking = await self._book(request, request.job(size, [offer]), offer)
-        request.attempts.append(Attempt(booking, offer=offer))
+        request.add(Attempt(booking, offer=offer))
 
     async def _book(self, request: Request, job: Job, wanted: Offer | None) -> Booking:
         """`wanted` is someone else's choice. If it does not fit and another offer does, the policy chooses."""
