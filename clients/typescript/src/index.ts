@@ -18,6 +18,11 @@ export interface RecordOptions extends DecideOptions {
   enforce?: boolean;
 }
 
+export interface SettleOptions extends CallOptions {
+  /** Further ids that `rate` will take for the decision, such as the one that a provider gave its answer. */
+  aliases?: readonly string[];
+}
+
 /** One served dispatch policy. `Action` may be the union of its actions' names. */
 export class Client<Action extends string = string> {
   readonly #sender: Sender;
@@ -46,8 +51,13 @@ export class Client<Action extends string = string> {
   }
 
   /** Give a decision its bill, and leave it open for its reward. A hold that gets no usage is charged in full. */
-  async settle(id: string, usage: Usage = {}, options: CallOptions = {}): Promise<void> {
-    await this.#sender.send("POST", `${decision(id)}/usage`, { usage }, options);
+  async settle(id: string, usage: Usage = {}, options: SettleOptions = {}): Promise<void> {
+    await this.#sender.send("POST", `${decision(id)}/usage`, { usage, aliases: options.aliases }, options);
+  }
+
+  /** Give a decision its whole reward or cost, under its id or an alias. It waits for a bill that is on its way. */
+  async rate(id: string, rating: Pick<Outcome, "reward" | "cost">, options: CallOptions = {}): Promise<void> {
+    await this.#sender.send("POST", "/ratings", { ...rating, id }, options);
   }
 
   /** Give a decision its feedback. */

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 from urllib.parse import urlsplit
 
@@ -32,17 +33,17 @@ def _as_in_client(method: _Method) -> _Method:
     return method
 
 
-class _Tries(Generic[Result]):
+class Tries(Generic[Result]):
     """One call's attempts, through one event loop's connections."""
 
     def __init__(self, pool: Pool, target: Target, call: Call[Result]) -> None:
         self._pool, self._call, self._attempts = pool, call, Attempts(target, call)
         self.may_have_arrived = False
 
-    async def result(self) -> Result:
+    async def result(self, most_tries: int | None = None) -> Result:
         """Each time that it is asked for, it has the whole timeout, and the same idempotency key."""
         self._attempts.restart()
-        for pause in self._attempts:
+        for pause in islice(self._attempts, most_tries):
             if pause:
                 await asyncio.sleep(pause)
             try:
@@ -139,8 +140,12 @@ class AsyncClient:
         return calls.as_decision(answer)
 
     @_as_in_client
-    async def settle(self, id: str, usage: Usage | None = None) -> None:
-        await self._make(calls.settle(id, usage))
+    async def settle(self, id: str, usage: Usage | None = None, *, aliases: Sequence[str] = ()) -> None:
+        await self._make(calls.settle(id, usage, aliases))
+
+    @_as_in_client
+    async def rate(self, id: str, reward: float | None = None, *, cost: float | None = None) -> None:
+        await self._make(calls.rate(id, reward, cost))
 
     @_as_in_client
     async def look_up(self, id: str) -> PastDecision:
@@ -205,7 +210,7 @@ class AsyncClient:
     ) -> Result:
         """With `decisions_in`, what the call decides is taken back if its task is cancelled."""
         pool = await self._pools.current()
-        tries = _Tries(pool, self._target, call)
+        tries = Tries(pool, self._target, call)
         try:
             return await tries.result()
         except asyncio.CancelledError:
@@ -214,7 +219,7 @@ class AsyncClient:
             raise
 
     async def _take_back(
-        self, tries: _Tries[Result], decisions_in: Callable[[Result], list[Decision]]
+        self, tries: Tries[Result], decisions_in: Callable[[Result], list[Decision]]
     ) -> None:
         """Under the same key, the request gets the answer that was missed."""
         try:

@@ -27,6 +27,10 @@ _HEADERS = {"Content-Type": "application/json", "Accept-Encoding": "identity"}
 _jitter = random.SystemRandom().uniform
 
 
+class CallRefusedError(ServiceError):
+    """The service is there, and may well take other calls."""
+
+
 class Answer(NamedTuple):
     status: int
     body: bytes
@@ -82,7 +86,7 @@ class Attempts(Generic[Result]):
         self._target, self._call, self._turn = target, call, target.turn
         self._deadline = time.monotonic() + target.timeout
         self._not_before = [0.0] * len(target.replicas)
-        self.cause = "no time to try"
+        self._cause = "no time to try"
 
     def __iter__(self) -> Iterator[float]:
         yield 0.0
@@ -125,26 +129,26 @@ class Attempts(Generic[Result]):
             except msgspec.DecodeError as error:
                 raise ServiceError(f"the answer is not that of a served dispatch policy: {error}") from None
         if answer.status not in _WORTH_RETRYING:
-            raise self.refusal(answer)
-        self.cause = str(self.refusal(answer))
+            raise self._refusal(answer)
+        self._cause = str(self._refusal(answer))
         wait = min(_seconds_to_wait(answer.retry_after), _LONGEST_RETRY_AFTER)
         self._not_before[self._turn] = time.monotonic() + wait
         return None
 
     def failed(self, error: Exception) -> None:
-        self.cause = str(error) or type(error).__name__
+        self._cause = str(error) or type(error).__name__
 
     def given_up(self) -> ServiceError:
-        return ServiceError(f"no answer within {self._target.timeout:g} seconds: {self.cause}")
+        return ServiceError(f"no answer within {self._target.timeout:g} seconds: {self._cause}")
 
-    def refusal(self, answer: Answer) -> Exception:
+    def _refusal(self, answer: Answer) -> Exception:
         with suppress(msgspec.DecodeError):
             failure = msgspec.json.decode(answer.body, type=messages.Failure)
             if failure.type == messages.NOT_PENDING:
                 return NotPendingError(failure.detail)
             if answer.status in (404, 413, 422):
                 return InputError(explained(failure.detail, self._call.left_out))
-            return ServiceError(failure.detail)
+            return (CallRefusedError if answer.status in (403, 500) else ServiceError)(failure.detail)
         return ServiceError(f"the service answered {answer.status}")
 
 

@@ -31,14 +31,18 @@ class _Deployment(Struct):
 
 
 class _Config(Struct):
-    model_list: list[_Deployment] = []
+    model_list: list[_Deployment] | None = None
     include: list[str] = []
+
+    @property
+    def deployments(self) -> list[_Deployment]:
+        return self.model_list or []
 
 
 def draft_gateway(path: Path) -> str:
     config = _read(path)
-    listed = config.model_list + [
-        each for name in config.include for each in _read(path.parent / name).model_list
+    listed = config.deployments + [
+        each for name in config.include for each in _read(path.parent / name).deployments
     ]
     if not listed:
         raise InputError(f"{path} has no model_list, so it is not a config of LiteLLM that names its models")

@@ -65,8 +65,18 @@ OPERATIONS = (
         201,
         scopes=("decide",),
     ),
-    Operation("POST", "/ratings", "rate", "Rate a decision", messages.Rating, messages.Done),
-    Operation("GET", "/problem", "statement", "The problem's keys", None, messages.Statement),
+    Operation(
+        "POST", "/ratings", "rate", "Rate a decision", messages.Rating, messages.Done, scopes=("feedback",)
+    ),
+    Operation(
+        "GET",
+        "/problem",
+        "statement",
+        "The problem's keys",
+        None,
+        messages.Statement,
+        scopes=("read", "decide"),
+    ),
     Operation("GET", "/decisions/{id}", "look_up", "A past decision", None, messages.PastDecision),
     Operation(
         "DELETE",
