@@ -42,7 +42,7 @@ class Workload(NamedTuple):
 
 
 def _tokens_written(model: str) -> pl.Expr:
-    return pl.col(f"chars_out_{model}") // 4
+    return (pl.col(f"chars_out_{model}") + 3) // 4
 
 
 def workload(requests: int, seed: int = 0) -> Workload:
@@ -162,7 +162,7 @@ def report(name: str, work: Workload, chosen: np.ndarray) -> tuple[float, int]:
     return right, over
 
 
-def main(requests: int = 6000) -> bool:
+def main(requests: int = 12_000) -> bool:
     work = workload(requests)
     names, shuffled = list(work.prices), (work.chance * 1e6).astype(int) % len(work.prices)
     fixed = [own_routing(work, np.full(requests, model)) for model in range(len(names))]

@@ -3,7 +3,9 @@
 import random
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import openai
 import pytest
 
@@ -174,6 +176,17 @@ def test_a_decision_whose_answer_came_too_late_is_withdrawn(gateway, team):
         assert gateway.ask_at_once([{"team": team}] * 6) == [503] * 6
     time.sleep(1)  # It now reads what was sent meanwhile, and holds money for it.
     gateway.check_books(team)
+
+
+def test_a_request_that_waits_for_the_service_holds_up_no_other(gateway, team):
+    with ThreadPoolExecutor() as pool:
+        with gateway.frozen():
+            waiting = pool.submit(gateway.ask_at_once, [{"team": team}] * 16, together=16)
+            time.sleep(1)  # Both workers now have some.
+            for _ in range(10):
+                assert httpx.get(f"{gateway.proxy.url}/health/liveliness", timeout=20).is_success
+            assert not waiting.done()
+        assert waiting.result() == [200] * 16
 
 
 def test_the_queue_is_bounded(gateway, team):
