@@ -16,7 +16,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Annotated, Any, NamedTuple
-from urllib.parse import quote
 from uuid import uuid4
 
 import httpx
@@ -66,7 +65,6 @@ class Gateway(ThreadingHTTPServer):
     def __init__(self, port: int, service: str, back_ends: dict[str, BackEnd], http: httpx.Client) -> None:
         super().__init__(("127.0.0.1", port), Handler)
         self.service, self.back_ends, self.http = service, back_ends, http
-        self.unbilled: set[str] = set()
 
     def tightrope(self, verb: str, path: str, body: Any = None) -> httpx.Response:
         """Every try has the same Idempotency-Key, so the call counts once."""
@@ -123,7 +121,6 @@ class Handler(BaseHTTPRequestHandler):
         key = {"Authorization": f"Bearer {back_end.key}"} if back_end.key else {}
         url, chat["model"] = f"{back_end.url}/chat/completions", back_end.model
         self.bill, is_free, is_streaming = None, False, False
-        self.server.unbilled.add(decision["id"])
         try:
             with self.server.http.stream("POST", url, json=chat, headers=key, timeout=300) as answer:
                 is_free = not answer.is_success
@@ -147,7 +144,6 @@ class Handler(BaseHTTPRequestHandler):
                 ended = self.server.tightrope("DELETE", path)
             else:
                 ended = self.server.tightrope("POST", f"{path}/usage", {"usage": {"spend": self.bill}})
-            self.server.unbilled.remove(decision["id"])
             if ended.is_error:
                 self.log_error("the hold of %s was not ended: %s", decision["id"], ended.text)
 
@@ -159,11 +155,8 @@ class Handler(BaseHTTPRequestHandler):
                 self.wfile.write(line + b"\n")
 
     def rate(self, rating: Rating) -> None:
-        # 4. Give the reward, after the bill: feedback ends a decision, and would charge its hold in full.
-        while rating.id in self.server.unbilled:
-            time.sleep(0.05)
-        path = f"/decisions/{quote(rating.id, safe='')}/feedback"
-        rated = self.server.tightrope("POST", path, {"reward": rating.reward})
+        # 4. Give the reward. If the bill is still on its way, the service waits for it.
+        rated = self.server.tightrope("POST", "/ratings", {"id": rating.id, "reward": rating.reward})
         self.reply(rated.status_code, JSON, rated.content)
 
     def refuse(self, status: int, message: str) -> None:
