@@ -12,7 +12,8 @@ from scipy import stats
 from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, TEAMS, Local, logged, markets, rows_of, sql
 from tightrope.errors import InputError
 from tightrope.service import messages
-from tightrope.service.journal import follower
+from tightrope.service.journal import follower, listings
+from tightrope.service.journal.tallies import budgets as all_budgets
 from tightrope.service.journal.tallies import forewarning
 from tightrope.service.journal.tallies.sums import Sums
 from tightrope.service.overview import BudgetsQuery, OverviewQuery
@@ -99,7 +100,7 @@ def give_feedback(service, job, chance):
         service.ask("router", "settle_many", messages.Bills([messages.DecisionBill(job.id, {"team": bill})]))
         job.bill = bill
     elif draw < 0.7:
-        service.ask("router", "learn", job.id, messages.Feedback(0.25, final=False))
+        service.ask("router", "learn", job.id.upper(), messages.Feedback(0.25, final=False))
         job.parts += 0.25
     elif draw < 0.85:
         usage, job.bill = ({"team": bill}, bill) if job.bill is None else (None, job.bill)
@@ -422,6 +423,26 @@ def test_pages_in_any_order_have_each_match_once(local):
         assert listed == [f"team[{team}]" for team in order]
     with pytest.raises(InputError, match="did you mean 'team'"):
         budgets(service, "teams")
+
+
+def test_many_keys_are_read_a_slice_at_a_time_and_a_pages_own_figures_are_current(local, caplog, monkeypatch):
+    for module in (all_budgets, forewarning):
+        monkeypatch.setattr(module, "SLICE", 4)
+    for module in (all_budgets, listings):
+        monkeypatch.setattr(module, "KEYS_READ_A_SECOND", 5)
+    monkeypatch.setattr(forewarning, "SHARE_OF_TIME", math.inf)
+    service = local(router=TEAMS)
+    for i in range(10):
+        spend(service, f"{9 - i}", 9.5 if i == 9 else i / 10)
+    assert [service.ask("router", "read_on", "team") for _ in range(4)] == [False, False, True, True]
+    assert [line["account"] for line in logged(caplog, "budget running out")] == ["team[0]"]
+
+    spend(service, "9", 20.0)
+    for age, first in [(1, "team[0]"), (0, "team[9]")]:
+        service.now += 1
+        page = service.ask("router", "budgets", BudgetsQuery("team", sort="spent"))
+        spent = {each["name"]: each["spent"] for each in page["accounts"]}
+        assert (page["age"], next(iter(spent)), len(spent), spent["team[9]"]) == (age, first, 10, 20)
 
 
 @pytest.mark.parametrize("count", [1, 9, 10, 40, 500])

@@ -110,6 +110,8 @@ class _Service:
             arguments.append(_query(operation.query, scope["query_string"]))
         if operation.verb != "GET" and (key := idempotency_key(headers)):
             request.key, request.fingerprint = key, _fingerprint(operation.method, arguments)
+        if operation.query is overview.BudgetsQuery:
+            await self._read_in_slices(name, arguments[-1].constraint)
         await self._queue.submit(request, size)
         for pause in _PAUSES_FOR_A_BILL if isinstance(request.answer, messages.NotBilledError) else ():
             await asyncio.sleep(pause)
@@ -117,6 +119,13 @@ class _Service:
             if not isinstance(request.answer, messages.NotBilledError):
                 break
         return operation.status, _REPLAYED if request.is_retry else _JSON, _answer(request)
+
+    async def _read_in_slices(self, name: str, constraint: str) -> None:
+        """Each slice of many keys waits its turn among the decisions. The request that follows reports any error."""
+        while True:
+            await self._queue.submit(request := Request(name, "read_on", [constraint]))
+            if request.answer != b"false":
+                return
 
     async def accept_clock(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
         _decoded(msgspec.json.Decoder(messages.Acceptance), await read_json(headers, receive))
@@ -141,7 +150,9 @@ class _Service:
         found = await self._ask_each("overview", _query(overview.OverviewQuery, scope["query_string"]))
         policies: list[Any] = [msgspec.Raw(each) for each in found.values()]
         unavailable, condition = [name for name in self._names if name not in found], self._queue.condition()
-        warnings = condition.warnings() + ["the store could not be written to"] * (not condition.is_writable)
+        warnings = condition.warnings()
+        if not condition.is_writable:
+            warnings.insert(0, "the last write to the store failed, so jobs get no decision")
         return 200, _JSON, msgspec.json.encode(overview.Overview(policies, unavailable, warnings))
 
     async def health(self, scope: Scope, headers: Headers, receive: Receive) -> _Reply:
@@ -159,9 +170,15 @@ class _Service:
         with suppress(UnavailableError):
             if not self._queue.condition().is_writable:
                 await self._ask_each("ping")  # Finds out whether it still is not.
-            found, gauges = await self._ask_each("status"), await self._ask_each("gauges")
+            found = {
+                name: msgspec.json.decode(each) for name, each in (await self._ask_each("status")).items()
+            }
+            for name, status in found.items():
+                for constraint in status["keys"]:
+                    await self._read_in_slices(name, constraint)
+            gauges = await self._ask_each("gauges")
             statuses = [
-                msgspec.json.decode(found[name]) | {"gauges": msgspec.json.decode(gauges[name])}
+                found[name] | {"gauges": msgspec.json.decode(gauges[name])}
                 for name in found
                 if name in gauges
             ]

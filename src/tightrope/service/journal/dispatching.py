@@ -272,7 +272,8 @@ class ServedDispatcher(Served):
                     if entry.read_as_spelled:
                         self.control.keep_spellings(choice.row)
                     self.control.restore(choice.id, choice.row, choice.action, now)
-                    self.tallies.count_job(choice, now)
+                    if not entry.read_as_spelled:  # Release 1 did not note why it declined.
+                        self.tallies.count_job(choice, now)
             case entries.Learned(lessons=[only]):
                 self.policy.learn(only.id, only.reward, cost=only.cost, usage=only.usage, final=entry.final)
             case entries.Learned():

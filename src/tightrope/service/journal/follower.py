@@ -153,7 +153,7 @@ class Follower:
         self._store.append(lines)
         self._store.add_mentions(self._mentions)
         self.served.write()
-        self._forewarning.has_news = True
+        self._forewarning.note_write()
         for erasure, position in self._erasures:
             erasure.carry_out(self._store, self.name, position)
         if self._erasures:

@@ -126,6 +126,9 @@ class Served(ABC):
     def budgets(self, query: BudgetsQuery, now: float) -> BudgetsPage:
         return self.outlooks.page(query, now)
 
+    def read_on(self, constraint: str, now: float) -> bool:
+        return self.outlooks.read_on(constraint, now)
+
     def gauges(self, now: float) -> Gauges:
         return self.outlooks.gauges(now)
 

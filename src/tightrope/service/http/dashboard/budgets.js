@@ -3,7 +3,7 @@
 /** From the most urgent. */
 const STATES = {
   refusing: ["Refusing jobs", "bad"],
-  short: ["Beyond its limit", "bad"],
+  short: ["Beyond the limit", "bad"],
   spent: ["Nothing left", "bad"],
   running_out: ["Running out", "warn"],
   refused: ["Refused earlier", "warn"],
@@ -41,7 +41,7 @@ const periodEnd = ({ period_end }) => period_end !== null && make("small", `unti
 
 function runsOut({ runs_out, time, kind, per, rolling, limit }) {
   if (runs_out !== null) {
-    return runs_out <= time ? "now" : [`in ${duration(runs_out - time)}`, make("small", moment(runs_out))];
+    return runs_out <= time ? "already" : [`in ${duration(runs_out - time)}`, make("small", moment(runs_out))];
   }
   const hasForecast = kind === "at_most" && per !== "round" && !rolling && limit !== null;
   return make("span.faint", !hasForecast ? "–" : per === "run" ? "not in this run" : "not this period");

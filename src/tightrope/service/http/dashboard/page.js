@@ -87,7 +87,7 @@ function showPolicies(overview, wanted) {
   fill(
     byId("warnings"),
     overview.unavailable.map(name => make("p.notice.bad", named(name), " cannot be loaded, so it takes no jobs and has no figures.")),
-    overview.warnings.map(warning => make("p.notice.warn", `Warning: ${warning}.`)),
+    overview.warnings.map(warning => make("p.notice.bad", `Warning: ${warning}.`)),
   );
 }
 

@@ -54,7 +54,7 @@ class ShadowCard {
         make("div", make("h4", "Choices"), table([
           { label: "Action", cell: action => [action !== DECLINE && swatch(colours.of(action)), optionName(action)] },
           { label: "Chosen", cell: share(chosen) },
-          { label: "Would have chosen", cell: share(suggested) },
+          { label: "Suggested", cell: share(suggested) },
           { label: "Rated", cell: action => chosen[action] && count(chosen[action].ratings.count) },
           { label: `Mean ${objective} when chosen`, cell: action => chosen[action] && meanWithInterval(chosen[action].ratings) },
         ], actions)),

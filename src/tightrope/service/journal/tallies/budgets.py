@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, partial
 from typing import Any, NamedTuple, get_args
 from weakref import WeakKeyDictionary
 
@@ -16,7 +15,7 @@ from tightrope.problem.derived import accounts_of
 from tightrope.rows.keys import Directory
 from tightrope.runtime.control import Control
 from tightrope.service import overview
-from tightrope.service.journal.listings import is_still_good
+from tightrope.service.journal.listings import KEYS_READ_A_SECOND, is_still_good
 from tightrope.service.journal.tallies import sheets
 from tightrope.service.journal.tallies.sheets import Floats
 from tightrope.service.journal.tallies.tallies import LATELY, UNKEYED, Tallies
@@ -28,6 +27,8 @@ _NEARLY_GONE, _WELL_BEGUN = 0.9, 0.5
 _REFUSALS_REMEMBERED = 86_400.0
 """Seconds, where a limit has no periods."""
 _ORDERS_KEPT = 8
+SLICE = 10_000
+"""The most accounts that are read in one go."""
 
 
 class Outlook(NamedTuple):
@@ -68,18 +69,48 @@ class _Names:
         self._in_order: list[int] = []
         self.order: Numbers = np.zeros(0, np.int64)
 
-    def catch_up(self, names: list[str]) -> None:
-        if (known := len(self.folded)) < len(names):
-            self.folded += map(str.casefold, names[known:])
-            self._in_order += range(known, len(names))
+    def catch_up(self, names: list[str], count: int) -> None:
+        if (known := len(self.folded)) < count:
+            self.folded += map(str.casefold, names[known:count])
+            self._in_order += range(known, count)
             self._in_order.sort(key=self.folded.__getitem__)
             self.order = np.array(self._in_order, np.int64)
 
 
-class _Reading(NamedTuple):
-    directory: Directory
-    outlook: Outlook
-    in_order: Callable[[str, overview.BudgetOrder, bool], Numbers]
+class _Reading:
+    """All of a directory's accounts, a slice at a time."""
+
+    def __init__(self, directory: Directory, names: _Names) -> None:
+        self.directory, self.names, self.count = directory, names, len(directory.names)
+        self.slices: list[Outlook] = []
+        self._orders: dict[tuple[str, str, bool], Numbers] = {}
+
+    @property
+    def is_whole(self) -> bool:
+        return len(self.slices) * SLICE >= max(self.count, 1)
+
+    def column(self, of: Callable[[Outlook], NDArray[Any]]) -> NDArray[Any]:
+        return np.concatenate([of(each) for each in self.slices])
+
+    def in_order(self, query: overview.BudgetsQuery) -> Numbers:
+        if (order := (query.search, query.sort, query.descending)) not in self._orders:
+            if len(self._orders) == _ORDERS_KEPT:
+                del self._orders[next(iter(self._orders))]
+            self._orders[order] = self._sorted(*order)
+        return self._orders[order]
+
+    def _sorted(self, search: str, sort: overview.BudgetOrder, descending: bool) -> Numbers:
+        """Ties are in the order of the names, so that pages neither repeat nor skip an account."""
+        names, wanted = self.names, self.column(lambda each: each.standings.is_open)
+        names.catch_up(self.directory.names, len(wanted))
+        if text := search.casefold():
+            wanted &= np.array([text in name for name in names.folded[: len(wanted)]], np.bool_)
+        known = names.order[names.order < len(wanted)]
+        numbers: Numbers = known[wanted[known]]
+        if sort == "name":
+            return numbers[::-1] if descending else numbers
+        figures = self.column(lambda each: _sort_key(each, sort))[numbers]
+        return numbers[np.argsort(-figures if descending else figures, kind="stable")]
 
 
 def _sort_key(outlook: Outlook, sort: overview.BudgetOrder) -> Floats:
@@ -97,22 +128,6 @@ def _sort_key(outlook: Outlook, sort: overview.BudgetOrder) -> Floats:
     return figures
 
 
-def _in_order(
-    names: _Names, directory: Directory, outlook: Outlook, search: str, sort: Any, descending: bool
-) -> Numbers:
-    """Ties are in the order of the names, so that pages neither repeat nor skip an account."""
-    names.catch_up(directory.names)
-    wanted = outlook.standings.is_open
-    if text := search.casefold():
-        wanted = wanted & np.array([text in name for name in names.folded[: len(wanted)]], np.bool_)
-    numbers = names.order[names.order < len(wanted)]
-    numbers = numbers[wanted[numbers]]
-    if sort == "name":
-        return numbers[::-1] if descending else numbers
-    figures = _sort_key(outlook, sort)[numbers]
-    return numbers[np.argsort(-figures if descending else figures, kind="stable")]
-
-
 class Budgets:
     def __init__(self, control: Control[Any], tallies: Tallies) -> None:
         self._control, self._tallies = control, tallies
@@ -123,7 +138,9 @@ class Budgets:
         """What an operator has changed must show at once."""
         self._readings = {}
 
-    def _outlook(self, constraint: str, numbers: Numbers | slice, now: float) -> Outlook:
+    def outlook(self, constraint: str, numbers: Numbers | slice, now: float) -> Outlook:
+        if isinstance(numbers, slice):  # The ledger has room for more keys than there are.
+            numbers = slice(*numbers.indices(len(self._tallies.sheets[constraint].directory.names)))
         standings = self._control.standings(constraint, numbers, now)
         rules, left = standings.rules, standings.left
         lines = self._tallies.sheets[constraint].lines()[numbers][: len(left)].copy(order="F")
@@ -153,42 +170,62 @@ class Budgets:
         state = np.select(list(holds.values()), [_STATES.index(name) for name in holds])
         return Outlook(now, standings, lines, share, runs_out, is_running_out, state)
 
-    def of_all(self, constraint: str, now: float) -> Outlook:
-        """With very many keys, it may be some seconds old."""
-        return self._reading(constraint, now).outlook
+    def read_on(self, constraint: str, now: float) -> bool:
+        """Read one more slice of many accounts, and say if that was the last. Decisions can then go in between."""
+        sheet = self._tallies.sheets.get(constraint)
+        if sheet is None or len(sheet.directory.names) <= KEYS_READ_A_SECOND:
+            return True
+        reading = self._read_slice(constraint, now)
+        reading.names.catch_up(reading.directory.names, min(len(reading.slices) * SLICE, reading.count))
+        return reading.is_whole
 
-    def _reading(self, constraint: str, now: float) -> _Reading:
-        directory, last = self._tallies.sheets[constraint].directory, self._readings.get(constraint)
-        if (
-            last
-            and last.directory is directory
-            and is_still_good(len(directory.names), now - last.outlook.time)
+    def _read_slice(self, constraint: str, now: float) -> _Reading:
+        directory, reading = self._tallies.sheets[constraint].directory, self._readings.get(constraint)
+        if not (
+            reading
+            and reading.directory is directory
+            and is_still_good(reading.count, now - reading.slices[-1].time)
         ):
-            return last
-        outlook = self._outlook(constraint, slice(len(directory.names)), now)
-        names = self._names.setdefault(directory, _Names())
-        in_order = lru_cache(_ORDERS_KEPT)(partial(_in_order, names, directory, outlook))
-        self._readings[constraint] = _Reading(directory, outlook, in_order)
-        return self._readings[constraint]
+            reading = _Reading(directory, self._names.setdefault(directory, _Names()))
+        return self._extended(constraint, reading, now)
+
+    def _extended(self, constraint: str, reading: _Reading, now: float) -> _Reading:
+        if not reading.is_whole:
+            start = len(reading.slices) * SLICE
+            reading.slices.append(
+                self.outlook(constraint, slice(start, min(start + SLICE, reading.count)), now)
+            )
+        self._readings[constraint] = reading
+        return reading
+
+    def _read_all(self, constraint: str, now: float) -> _Reading:
+        """With very many keys, it may be some seconds old."""
+        reading = self._read_slice(constraint, now)
+        while not reading.is_whole:
+            self._extended(constraint, reading, now)
+        return reading
 
     def page(self, query: overview.BudgetsQuery, now: float) -> overview.BudgetsPage:
         if (constraint := query.constraint) not in self._tallies.sheets:
             keyed = list(self._control.directories)
             raise InputError(f"{shown(constraint)} is not a constraint with by; {hint(constraint, keyed)}")
-        _, of_all, in_order = self._reading(constraint, now)
-        matches = in_order(query.search, query.sort, query.descending)
+        reading = self._read_all(constraint, now)
+        matches, states = (
+            reading.in_order(query),
+            reading.column(lambda each: each.state[each.standings.is_open]),
+        )
         numbers = matches[query.offset : query.offset + query.limit]
-        counts = np.bincount(of_all.state[of_all.standings.is_open], minlength=len(_STATES)).tolist()
+        counts = np.bincount(states, minlength=len(_STATES)).tolist()
         return overview.BudgetsPage(
             now,
-            now - of_all.time,
+            now - reading.slices[0].time,
             self._listed(constraint, numbers, now) if len(numbers) else [],
             len(matches),
             {state: count for state, count in zip(_STATES, counts, strict=True) if count},
         )
 
     def _listed(self, constraint: str, numbers: Numbers, now: float) -> list[overview.Budget]:
-        outlook, problem = self._outlook(constraint, numbers, now), self._control.policy.problem
+        outlook, problem = self.outlook(constraint, numbers, now), self._control.policy.problem
         standings, sheet, budgets = outlook.standings, self._tallies.sheets[constraint], []
         prices = self._control.prices(constraint, numbers, now)
         for i, (number, line) in enumerate(zip(numbers.tolist(), outlook.lines.tolist(), strict=True)):
@@ -226,7 +263,7 @@ class Budgets:
         return budgets
 
     def gauges(self, now: float) -> Gauges:
-        gauges, outlook = Gauges({}, {}), self.of_all(UNKEYED, now)
+        gauges, outlook = Gauges({}, {}), self.outlook(UNKEYED, slice(None), now)
         standings, names = outlook.standings, self._tallies.sheets[UNKEYED].directory.names
         for k in np.flatnonzero(standings.is_open).tolist():
             gauges.accounts[names[k]] = _known(
@@ -236,5 +273,6 @@ class Budgets:
                 running_out=outlook.is_running_out[k],
             )
         for constraint in self._control.directories:
-            gauges.keys_running_out[constraint] = int(self.of_all(constraint, now).is_running_out.sum())
+            running_out = self._read_all(constraint, now).column(lambda each: each.is_running_out)
+            gauges.keys_running_out[constraint] = int(running_out.sum())
         return gauges

@@ -7,7 +7,7 @@ from time import perf_counter
 import numpy as np
 
 from tightrope.ledger.calendar import spelled
-from tightrope.service.journal.tallies.budgets import Budgets, Outlook
+from tightrope.service.journal.tallies.budgets import SLICE, Budgets, Outlook
 from tightrope.service.journal.tallies.sheets import ByName
 from tightrope.service.journal.tallies.tallies import Tallies
 
@@ -26,26 +26,44 @@ class Forewarning:
     def __init__(self, policy: str) -> None:
         self._policy, self._silent_until = policy, dict[str, ByName]()
         self._next_look, self._minute, self._lines = -math.inf, -math.inf, 0
-        self.has_news = False
+        self._has_news = False
+        self._slices: list[tuple[str, int]] = []
+        """The constraint and first number of those that this pass has yet to look at."""
+
+    def note_write(self) -> None:
+        self._has_news = True
 
     @property
     def is_due(self) -> bool:
-        return self.has_news and perf_counter() >= self._next_look
+        return bool(self._has_news or self._slices) and perf_counter() >= self._next_look
 
     def look(self, budgets: Budgets, tallies: Tallies, now: float) -> None:
-        started, self.has_news = perf_counter(), False
+        """At about one slice of the accounts, so that no request waits long."""
+        started, sheets, seen = perf_counter(), tallies.sheets, 0
+        if not self._slices:
+            self._has_news, counts = False, {name: len(each.directory.names) for name, each in sheets.items()}
+            self._slices = [
+                (name, first) for name, count in counts.items() for first in range(0, count, SLICE)
+            ]
         try:
-            for constraint, sheet in tallies.sheets.items():
-                silence = self._silent_until.setdefault(constraint, ByName(sheet.directory, 1))
-                silence.follow(sheet.directory)
-                outlook = budgets.of_all(constraint, now)
-                self.has_news |= outlook.time != now
-                self._warn(constraint, silence, outlook, now)
+            while self._slices and seen < SLICE:
+                constraint, first = self._slices.pop(0)
+                if constraint in sheets:
+                    directory = sheets[constraint].directory
+                    silence = self._silent_until.setdefault(constraint, ByName(directory, 1))
+                    silence.follow(directory)
+                    outlook = budgets.outlook(constraint, slice(first, first + SLICE), now)
+                    self._warn(constraint, silence, first, outlook)
+                    seen += len(outlook.state)
         finally:
             self._next_look = started + (perf_counter() - started) / SHARE_OF_TIME
 
-    def _warn(self, constraint: str, silence: ByName, outlook: Outlook, now: float) -> None:
-        standings, until = outlook.standings, silence.lines()[: len(outlook.state), 0]
+    def _warn(self, constraint: str, silence: ByName, first: int, outlook: Outlook) -> None:
+        now, standings, until = (
+            outlook.time,
+            outlook.standings,
+            silence.lines()[first:][: len(outlook.state), 0],
+        )
         if not len(numbers := np.flatnonzero(outlook.is_running_out & (until <= now))):
             return
         rules = standings.rules
@@ -58,7 +76,10 @@ class Forewarning:
             np.argsort(outlook.runs_out[numbers], kind="stable")[: max(MOST_LINES - self._lines, 0)]
         ]
         for number in named.tolist():
-            name, times = silence.directory.names[number], (outlook.runs_out[number], standings.end[number])
+            name, times = (
+                silence.directory.names[first + number],
+                (outlook.runs_out[number], standings.end[number]),
+            )
             runs_out, period_end = (spelled(time) if time < now + 1e9 else None for time in times)
             fields = {"policy": self._policy, "account": f"{constraint}[{name}]" if constraint else name}
             fields |= {

@@ -4,7 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Mapping
 
 from tightrope.dispatch.control import Awaited, DispatchControl
-from tightrope.rows.arguments import parse_id
+from tightrope.rows.arguments import id_prefix, parse_id
 from tightrope.service.journal import entries
 from tightrope.service.journal.tallies.sheets import NEW_TIME, SUGGESTED_USAGE, USAGE
 from tightrope.service.journal.tallies.sums import Sums, add_into
@@ -18,6 +18,12 @@ def _totals(sums: Sums) -> ShadowTotals:
     return ShadowTotals(sums.jobs, sums.ratings(), sums.usage, sums.suggested_usage)
 
 
+def _as_issued(id: str) -> str:
+    """The policy also takes other spellings of an id, such as in capitals."""
+    ticket, issuer = parse_id(id)
+    return f"{id_prefix(issuer)}{ticket}"
+
+
 def _plus(rating: float | None, lesson: entries.Lesson) -> float | None:
     """The parts of a reward or cost add up."""
     part = lesson.cost if lesson.reward is None else lesson.reward
@@ -28,7 +34,7 @@ class DispatchTallies(Tallies):
     _control: DispatchControl
 
     def __init__(self, control: DispatchControl, kept: Kept) -> None:
-        self._open = OrderedDict((job.ticket, job) for job in kept.open_jobs)
+        self._open = OrderedDict((job.id, job) for job in kept.open_jobs)
         self._shadow_sums = kept.shadow
         super().__init__(control, kept)
 
@@ -73,9 +79,10 @@ class DispatchTallies(Tallies):
             else:
                 step.declined += 1
             return
-        charges = self._control.latest_charges(self._options[action])
-        job = OpenJob(parse_id(choice.id)[0], now, action, {}, {name: charges[c] for name, c in self._late})
-        self._open[job.ticket] = job
+        charges, held = self._control.latest_charges(self._options[action]), {}
+        for name, c in self._late:
+            held[name] = charges[c]
+        self._open[choice.id] = job = OpenJob(choice.id, now, action, {}, held)
         step.of(action).jobs += 1
         if choice.record is not None and choice.record.suggested_usage is not None:
             self._open_in_shadow(job, choice.row, choice.record)
@@ -136,65 +143,64 @@ class DispatchTallies(Tallies):
     def follow_jobs(self, entry: entries.Entry, awaiting: list[Awaited]) -> list[Awaited]:
         """`follow`. Returns the decisions that now await a reward, with what a rating of theirs will need."""
         closed: list[OpenJob] = []
-        suggestions: dict[int, str | None] = {}
-        if isinstance(entry, entries.Learned | entries.Settled):
+        suggestions: dict[str, str] = {}
+        if type(entry) is entries.Dispatched:
+            pass  # Its jobs have been counted.
+        elif type(entry) is entries.Learned or type(entry) is entries.Settled:
             self._take(entry, closed, suggestions)
-        elif isinstance(entry, entries.Lapsed):
+        elif type(entry) is entries.Lapsed:
             for each in entry.awaited:
                 self._rate(each.action, each.time, each.suggested, self._rating_of(each))
-        elif isinstance(entry, entries.Cancelled):
+        elif type(entry) is entries.Cancelled:
             self._cancel(entry.id)
-        elif not isinstance(entry, entries.Dispatched):
+        else:
             self.follow(entry)
         # Decisions expire from the oldest, and any that were pending before the tallies began are older still.
-        for _ in range(len(self._open) - self._control.count_pending()):
+        pending = self._control.count_pending()
+        while len(self._open) > pending:
             closed.append(self._open.popitem(last=False)[1])
-        tickets = [parse_id(each.id)[0] for each in awaiting]
-        waiting = set(tickets)
-        for job in closed:
+        if closed:
+            self._close(closed, {each.id for each in awaiting}, suggestions)
+        if suggestions:
+            return [each._replace(suggested=suggestions.get(each.id)) for each in awaiting]
+        return awaiting
+
+    def _close(self, jobs: list[OpenJob], awaiting: set[str], suggestions: dict[str, str]) -> None:
+        for job in jobs:
             if job.held:
-                self._charge(job, job.held)
-            if job.ticket not in waiting:
+                self._add_usage(job, job.held, 1.0)
+            if job.id not in awaiting:
                 self._rate(job.action, job.time, job.suggested, job.rating)
             elif job.suggested is not None:
-                suggestions[job.ticket] = job.suggested
-        if not suggestions:
-            return awaiting
-        return [
-            each._replace(suggested=suggestions.get(ticket))
-            for each, ticket in zip(awaiting, tickets, strict=True)
-        ]
+                suggestions[job.id] = job.suggested
 
     def _rating_of(self, awaited: Awaited) -> float | None:
         return None if awaited.reward is None else self._sign * awaited.reward
 
     def _take(
-        self,
-        entry: entries.Learned | entries.Settled,
-        closed: list[OpenJob],
-        suggestions: dict[int, str | None],
+        self, entry: entries.Learned | entries.Settled, closed: list[OpenJob], suggestions: dict[str, str]
     ) -> None:
-        awaited = {parse_id(each.id)[0]: each for each in entry.awaited}
-        is_final = isinstance(entry, entries.Learned) and entry.final
+        awaited = {each.id: each for each in entry.awaited} if entry.awaited else {}
+        is_final = type(entry) is entries.Learned and entry.final
         for lesson in entry.lessons:
-            ticket = parse_id(lesson.id)[0]
-            if (job := self._open.get(ticket)) is not None:
+            id = lesson.id if lesson.id in self._open or lesson.id in awaited else _as_issued(lesson.id)
+            if (job := self._open.get(id)) is not None:
                 job.rating = _plus(job.rating, lesson)
                 if lesson.usage:
                     bills = {name: amount for name, amount in lesson.usage.items() if amount is not None}
                     for name in bills:
                         job.held.pop(name, None)
                     self._charge(job, bills)
-                if is_final or isinstance(entry, entries.Settled):
-                    closed.append(self._open.pop(ticket))
-            elif (each := awaited.get(ticket)) is not None:
+                if is_final or type(entry) is entries.Settled:
+                    closed.append(self._open.pop(id))
+            elif (each := awaited.get(id)) is not None:
                 if is_final:
                     self._rate(each.action, each.time, each.suggested, _plus(self._rating_of(each), lesson))
-                else:
-                    suggestions[ticket] = each.suggested
+                elif each.suggested is not None:
+                    suggestions[id] = each.suggested
 
     def _cancel(self, id: str) -> None:
-        if (job := self._open.pop(parse_id(id)[0], None)) is not None:
+        if (job := self._open.pop(_as_issued(id), None)) is not None:
             self._timeline.at(job.time).of(job.action).jobs -= 1
             self._count_in_shadow(job, -1)
             self._add_usage(job, job.paid, -1.0)

@@ -28,7 +28,7 @@ _MOST_VARIABLES = 50
 class OpenJob(Struct, array_like=True, gc=False):
     """A pending decision. Its usage is tallied when the ledger charges it."""
 
-    ticket: int
+    id: str
     time: float
     action: str
     paid: dict[str, float]

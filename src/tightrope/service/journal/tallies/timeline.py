@@ -58,7 +58,7 @@ class Step(Struct, omit_defaults=True, gc=False):
 class Timeline(Struct):
     steps: dict[int, Step] = {}
     """By their starts. Each is as long as the finest scale that reaches back to it."""
-    minute: float = 0.0
+    minute: int = 0
     """Of the latest job."""
 
     def present(self, now: float) -> Step:
@@ -69,7 +69,7 @@ class Timeline(Struct):
                 moved = self._start_for(start)
                 if moved is not None and (target := self.steps.setdefault(moved, step)) is not step:
                     target.add(step)
-        return self.at(now)
+        return self.steps.get(self.minute) or self.at(now)
 
     def at(self, time: float) -> Step:
         """The step for feedback to a job of that time. One that is too old to be kept gets a step to throw away."""
@@ -81,7 +81,7 @@ class Timeline(Struct):
 
     def _start_for(self, time: float) -> int | None:
         if time >= self.minute:  # Also what a wrong clock has left in the future.
-            return int(self.minute)
+            return self.minute
         for scale in SCALES.values():
             if time >= scale.earliest(self.minute):
                 return scale.start_of(time)
