@@ -2,6 +2,7 @@
 
 import sys
 
+import dask
 import distributed
 import polars as pl
 import pytest
@@ -17,9 +18,13 @@ from tightrope.sweeps.sweep import Task, _run
 
 @pytest.fixture(scope="module")
 def cluster():
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, processes=True, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    ) as started:
+    # By default a worker is closed for good if it happens to be restarting 15 s after an earlier death.
+    with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        distributed.LocalCluster(
+            n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        ) as started,
+    ):
         yield started
 
 

@@ -16,6 +16,8 @@ from tightrope.sweeps.summaries import RunSummary
 
 _CONNECTING_SECONDS = 10
 _MOST_UNDER_WAY = 10_000
+_DEATHS_TO_FAIL = 2
+"""Of a cell that runs alone. One proves nothing: the worker may have been dying already, or been shut down."""
 _log = logging.getLogger("tightrope.compare")
 
 
@@ -48,7 +50,7 @@ class Cluster(Pool):
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
         self._running: dict[Any, tuple[int, Cell]] = {}
         self._suspects: list[tuple[int, Cell]] = []
-        self._retried: set[int] = set()
+        self._deaths_alone: dict[int, int] = {}
         self._finished = distributed.as_completed(loop=self._client.loop)
         try:
             self._client.register_plugin(delivery)
@@ -68,20 +70,24 @@ class Cluster(Pool):
         while True:
             # Dask blames a death on every cell that was queued at that worker, so each is tried again alone.
             if not self._running:
-                self._retried.add(self._suspects[-1][0])
+                self._deaths_alone.setdefault(self._suspects[-1][0], 0)
                 self.start(*self._suspects.pop())
             future = next(self._finished)
             number, cell = self._running.pop(future)
             try:
                 return number, future.result()
-            except distributed.KilledWorker:
-                if number in self._retried:
+            except distributed.KilledWorker as killed:
+                if number in self._deaths_alone:
+                    self._deaths_alone[number] += killed.allowed_failures + 1
+                if self._deaths_alone.get(number, 0) >= _DEATHS_TO_FAIL:
                     return number, RunSummary("failed", DIED)
                 self._suspects.append((number, cell))
             except (CancelledError, OSError):
                 raise InputError(f"lost the Dask scheduler at {self._address}") from None
             except Exception as error:
                 return number, failure(error)
+            finally:
+                future.release()  # Or else Dask computes it again when the worker that holds its result dies.
 
     def close(self) -> None:
         with self._client:
