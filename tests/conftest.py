@@ -1,3 +1,4 @@
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -12,6 +13,10 @@ QUIET = "gpu quic background-networking component-update sync"
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
+
+# Or else each process that a test starts would compile the whole package from source.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 # The service's tests fork and signal their servers.
 collect_ignore = ["service"] if sys.platform == "win32" else []
