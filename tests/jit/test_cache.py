@@ -55,9 +55,13 @@ from tightrope.tiny_state import Tiny, extra
 TABLE = np.array([10, 20])
 
 @kernel
+def doubled(room):
+    return tiny_constants.FACTOR * room
+
+@kernel
 def scaled(room, more=0):
     """Twice the room."""
-    return tiny_constants.FACTOR * room + more
+    return doubled(room) + more
 
 def total(state):
     return scaled(state.room) + extra(state) + TABLE[0]
@@ -94,6 +98,7 @@ def write_tiny(folder):
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TIGHTROPE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(cache, "_already_said", set())
+    monkeypatch.setattr(cache, "_kernels", {})
     monkeypatch.setattr(Pair, "__module__", "tightrope.errors")
     monkeypatch.setattr("tightrope.errors.Pair", Pair, raising=False)
     return tmp_path / "cache"
@@ -143,7 +148,7 @@ def warnings_in(caplog):
         ("state: 100", "state: 200", 216),
         ("[10, 20]", "[11, 20]", 117),
         ("more=0", "more=5", 121),
-        ("room + more", "room * 2", 122),
+        ("(room) + more", "(room) * 2", 122),
         ("@kernel", "@inlined", 116),
     ],
 )
@@ -161,6 +166,37 @@ def test_other_edits_and_other_paths_leave_it_warm(total_after):
         ("@kernel", "# A comment.\n\n@kernel"),
     ]:
         assert total_after(*edit) == (116, 1)
+
+
+@pytest.fixture
+def compiled_after(total_after, folder):
+    """The functions that are compiled for an entry that is not in the cache, by a process that has only the files."""
+
+    def run(old="", new="", answer=116):
+        cache._kernels.clear()
+        for path in folder.glob("*.nbc"):
+            path.unlink()
+        with numba.core.event.install_recorder("numba:compile") as recorder:
+            assert total_after(old, new) == (answer, 1)
+        return {event.data["dispatcher"].py_func.__name__ for _, event in recorder.buffer}
+
+    return run
+
+
+def test_inner_kernels_are_compiled_again_only_if_an_edit_reaches_them(compiled_after):
+    assert compiled_after() == {"total", "scaled", "doubled", "<lambda>"}
+    assert compiled_after() == {"total"}
+    assert compiled_after("FACTOR = 2", "FACTOR = 3", 119) == {"total", "scaled", "doubled"}
+    assert compiled_after("+ more", "+ more + 1", 117) == {"total", "scaled"}
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_lost_inner_kernel_is_compiled_again_with_its_callers(compiled_after, folder, caplog, damaged):
+    compiled_after()
+    (flip_a_bit if damaged else Path.unlink)(*folder.glob("inner/doubled-*"))
+    assert compiled_after() == {"total", "scaled", "doubled"}
+    assert compiled_after() == {"total"}
+    assert len(warnings_in(caplog)) == damaged
 
 
 @posix

@@ -1,4 +1,4 @@
-"""Keeps machine code on disk, one file for each entry. No fault of the cache ever reaches the caller."""
+"""Keeps compiled code on disk, one file for each kernel. No fault of the cache ever reaches the caller."""
 
 import logging
 import os
@@ -8,9 +8,11 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeVar
 
-from tightrope.jit.numba_internals.compiler import MachineCode, from_bytes, to_bytes
+from tightrope.jit.numba_internals import compiler, intermediate
+from tightrope.jit.numba_internals.compiler import MachineCode
+from tightrope.jit.numba_internals.intermediate import IntermediateCode
 
 # How long to wait for a process that is compiling the same entry. It may have been suspended.
 PATIENCE_SECONDS = 60.0
@@ -19,6 +21,12 @@ _CHECKSUM_BYTES = sha256().digest_size
 _NOT_WRITABLE = "The kernel cache cannot be written, so each start compiles again (set TIGHTROPE_CACHE): %s"
 _log = logging.getLogger("tightrope.compile")
 _already_said: set[str] = set()
+_kernels: dict[str, IntermediateCode] = {}
+_Code = TypeVar("_Code")
+
+
+class _MissingKernelError(Exception):
+    pass
 
 
 def fetch(name: str, compile_anew: Callable[[], MachineCode]) -> MachineCode:
@@ -28,18 +36,48 @@ def fetch(name: str, compile_anew: Callable[[], MachineCode]) -> MachineCode:
     except RuntimeError as no_home:
         _say_once(logging.WARNING, _NOT_WRITABLE, no_home)
         return compile_anew()
-    if code := _load(path):
+    if code := _load(path, compiler.from_bytes):
         return code
     with ExitStack() as files:
         # The lock only saves work, so go on without it if need be.
         with suppress(OSError, ImportError):
             path.parent.mkdir(parents=True, exist_ok=True)
             _wait_for_turn(files.enter_context(path.with_suffix(".lock").open("a+b", buffering=0)))
-        if code := _load(path):
+        if code := _load(path, compiler.from_bytes):
             return code
         code = compile_anew()
-        _store(path, code)
+        if stored := compiler.to_bytes(code):
+            _store(path, stored)
         return code
+
+
+def fetch_kernel(name: str, compile_anew: Callable[[], IntermediateCode]) -> IntermediateCode:
+    """As `fetch`, for an inner kernel. Each is too quick to compile to be worth waiting for."""
+    with suppress(_MissingKernelError):
+        return _find_kernel(name)
+    _kernels[name] = code = compile_anew()
+    if code.is_stored:
+        with suppress(RuntimeError, OSError):  # Storing the entry meets the same fault, and reports it.
+            path = _kernel_path(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            _store(path, intermediate.to_bytes(code))
+    return code
+
+
+def _find_kernel(name: str) -> IntermediateCode:
+    if name not in _kernels:
+        with suppress(RuntimeError):
+            if code := _load(
+                _kernel_path(name), lambda stored: intermediate.from_bytes(stored, _find_kernel)
+            ):
+                _kernels[name] = code
+    if name not in _kernels:
+        raise _MissingKernelError(name)
+    return _kernels[name]
+
+
+def _kernel_path(name: str) -> Path:
+    return _folder() / "inner" / f"{name}.bc"
 
 
 def announce_compiling() -> None:
@@ -71,7 +109,7 @@ def _checksum(path: Path, stored: bytes) -> bytes:
     return sha256(path.name.encode() + stored).digest()
 
 
-def _load(path: Path) -> MachineCode | None:
+def _load(path: Path, from_bytes: Callable[[bytes], _Code]) -> _Code | None:
     if not os.path.lexists(path):
         return None
     try:
@@ -80,14 +118,14 @@ def _load(path: Path) -> MachineCode | None:
         if checksum != _checksum(path, stored):
             raise ValueError("it does not match its checksum")
         return from_bytes(stored)
+    except _MissingKernelError:  # A callee's file has been deleted.
+        return None
     except Exception as error:
         _say_once(logging.WARNING, "The kernel cache is damaged, and is being rebuilt: %s: %s", path, error)
         return None
 
 
-def _store(path: Path, code: MachineCode) -> None:
-    if (stored := to_bytes(code)) is None:
-        return
+def _store(path: Path, stored: bytes) -> None:
     draft = path.with_suffix(f".{os.urandom(8).hex()}.tmp")
     try:
         # No fsync: the checksum catches what a power cut leaves.

@@ -1,7 +1,7 @@
-"""Names an entry's machine code by everything that goes into it, and by little else.
+"""Names a kernel's compiled code by everything that goes into it, and by little else.
 
 Numba compiles bytecode, and freezes the globals that the bytecode reads. So this follows the same trail,
-from the entry through each kernel and constant that it reaches. Paths, file times, comments and code that
+from that kernel through each other kernel and constant that it reaches. Paths, file times, comments and code that
 is not reached play no part. It reads what is loaded, so an upgrade under a running process cannot file old
 code under a new name.
 """
@@ -10,6 +10,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
+from functools import cache
 from hashlib import sha256
 from opcode import opmap
 from pathlib import Path
@@ -32,10 +33,15 @@ _EXTENSIONS = [
 ]
 
 
-def fingerprint(entry: Callable[..., Any], signature: tuple[Any, ...], classes: Iterable[type]) -> str:
+def fingerprint(
+    function: Callable[..., Any],
+    signature: tuple[Any, ...],
+    options: Mapping[str, Any],
+    classes: Iterable[type],
+) -> str:
     """`classes` are those of the states, which decide what each operation runs."""
     trail = _Trail()
-    for start in (entry, *classes):
+    for start in (function, options, *classes):
         trail.follow(start)
     trail.follow_operations()
     return sha256(repr([toolchain(), _EXTENSIONS, str(signature), trail.notes]).encode()).hexdigest()[:32]
@@ -134,6 +140,7 @@ def _is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
+@cache
 def _global_names(code: CodeType) -> Iterable[str]:
     """`co_names` has the names of fields too. `dis` would tell them apart, but takes ten times as long."""
     if len(code.co_names) > 128:  # past which an index takes more than one instruction

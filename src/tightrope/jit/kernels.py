@@ -2,10 +2,10 @@
 
 State is a nest of NamedTuples of arrays, allocated in Python. A `kernel` works on it in place and
 allocates nothing. An `operation` picks a kernel by the class of its first argument, which is how one
-step serves every policy. An `Entry` is a kernel that Python calls; only entries are cached on disk.
+step serves every policy. An `Entry` is a kernel that Python calls; only entries become machine code.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial, singledispatch
 from itertools import takewhile
 from typing import Any, ParamSpec, Protocol, TypeVar, cast
@@ -14,15 +14,9 @@ import numpy as np
 
 from tightrope.jit import cache, shelter
 from tightrope.jit.fingerprint import fingerprint
-from tightrope.jit.numba_internals.compiler import (
-    LEAN,
-    LINK_ONLY,
-    MachineCode,
-    compile_entry,
-    is_switched_on,
-    make_callable,
-)
-from tightrope.jit.numba_internals.references import refer_to, type_of
+from tightrope.jit.numba_internals.compiler import LEAN, MachineCode, compile_entry, is_switched_on
+from tightrope.jit.numba_internals.intermediate import IntermediateCode, compile_kernel, make_callable
+from tightrope.jit.numba_internals.references import classes_in, refer_to, type_of
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -31,24 +25,23 @@ _R_co = TypeVar("_R_co", covariant=True)
 # Numba would inherit fastmath and forceinline from a caller: the ledger's exact sums do not survive the one,
 # and with the other, nested searches multiply into minutes of compiling.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "forceinline": False} | LEAN
-_INNER_OPTIONS = _OPTIONS | LINK_ONLY
-_INLINED_OPTIONS = _INNER_OPTIONS | {"forceinline": True}
+_INLINED_OPTIONS = _OPTIONS | {"forceinline": True}
 
 
 def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Compile `function` into the kernels that call it. Called from Python, it stays plain Python."""
-    return make_callable(function, lambda *types: function, _INNER_OPTIONS)
+    return _make_callable(function, lambda *types: function, _OPTIONS)
 
 
 def inlined(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """A kernel that is always merged into its caller: for small ones."""
-    return make_callable(function, lambda *types: function, _INLINED_OPTIONS)
+    return _make_callable(function, lambda *types: function, _INLINED_OPTIONS)
 
 
 def vectorised(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """A kernel whose sums may be reordered, so that they use the processor's vector units."""
     options = _INLINED_OPTIONS | {"fastmath": {"reassoc", "contract"}}
-    return make_callable(function, lambda *types: function, options)
+    return _make_callable(function, lambda *types: function, options)
 
 
 class Operation(Protocol[_P, _R_co]):
@@ -60,8 +53,34 @@ class Operation(Protocol[_P, _R_co]):
 def operation(default: Callable[_P, _R]) -> Operation[_P, _R]:
     """A kernel with one implementation per class of state, added by `@name.register(StateClass)`."""
     by_class = singledispatch(default)
-    make_callable(by_class, lambda *types: by_class.dispatch(types[0].instance_class), _INNER_OPTIONS)
+    _make_callable(by_class, lambda *types: by_class.dispatch(types[0].instance_class), _OPTIONS)
     return cast(Operation[_P, _R], by_class)
+
+
+def _make_callable(
+    function: Callable[_P, _R], code_for: Callable[..., Any], options: dict[str, Any]
+) -> Callable[_P, _R]:
+    def obtain(code: Callable[..., Any], signature: tuple[Any, ...]) -> IntermediateCode:
+        compile_anew = partial(compile_kernel, code, signature, options)
+        name = _name_in_cache(code, signature, options) if _is_ours(code) else None
+        return cache.fetch_kernel(name, partial(compile_anew, name)) if name else compile_anew()
+
+    vars(function)["compiler_options"] = options  # for its callers' fingerprints
+    return make_callable(function, code_for, obtain)
+
+
+def _name_in_cache(
+    function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]
+) -> str | None:
+    classes = list(classes_in(signature))
+    if not all(map(_is_ours, classes)):
+        return None
+    return f"{function.__name__.strip('_<>')}-{fingerprint(function, signature, options, classes)}"
+
+
+def _is_ours(definition: Any) -> bool:
+    """Another process may not have what is from outside, or may mean something else by its name."""
+    return bool(definition.__module__.startswith("tightrope."))
 
 
 class Entry:
@@ -88,19 +107,17 @@ class Entry:
         if signature not in self._compiled:
             if shelter.compiler_is_lost():
                 return self._interpreted(states)
-            shelter.run(partial(self._prepare, signature, list(_classes_in(arguments))))
+            shelter.run(partial(self._prepare, signature))
         return partial(self._compiled[signature].entry_point, *references)
 
     def _interpreted(self, states: list[Any]) -> Callable[..., Any]:
         # Compiled code wraps around and divides by zero without a word, and kernels rely on that.
         return partial(np.errstate(all="ignore")(self._function), *states)
 
-    def _prepare(self, signature: tuple[Any, ...], classes: list[type]) -> None:
+    def _prepare(self, signature: tuple[Any, ...]) -> None:
         if signature in self._compiled:  # by the thread that this one waited for
             return
-        # Another process may not have a class from outside, or may mean something else by its name.
-        if all(each.__module__.startswith("tightrope.") for each in classes):
-            name = f"{self._function.__name__.strip('_<>')}-{fingerprint(self._function, signature, classes)}"
+        if name := _name_in_cache(self._function, signature, _OPTIONS):
             self._compiled[signature] = cache.fetch(name, partial(self._compile, signature))
         else:
             self._compiled[signature] = self._compile(signature)
@@ -124,11 +141,3 @@ def _is_numeric(part: Any) -> bool:
     if hasattr(part, "_fields"):
         return all(map(_is_numeric, part))
     return isinstance(part, np.ndarray | np.generic | int | float)
-
-
-def _classes_in(parts: tuple[Any, ...]) -> Iterator[type]:
-    for part in parts:
-        if hasattr(part, "_fields"):
-            yield type(part)
-        if isinstance(part, tuple):
-            yield from _classes_in(part)

@@ -6,13 +6,13 @@ run each, so a difference under 5% is noise). With all of them it compiles in 1.
 - `lanes`, vectors of eight floats: plain loops, left to the compiler's vectoriser, run in 9.4 us.
 - `references`, a state as one pointer: passed as a tuple, its three arrays compile in 1.8 s and add 0.06 us to a
   call. That cost grows with the state: a tuple of ten arrays takes 2 us to pass, and a policy has dozens.
-- `compiler.LINK_ONLY`, no machine code for inner kernels: 2.1 s to compile without it.
-- `compiler.make_callable`, one compile of a kernel for all its callers, and `compiler.LEAN`, no reference counts:
+- `intermediate`, no machine code for inner kernels: 2.1 s to compile without it.
+- `intermediate.make_callable`, one compile of a kernel for all its callers, and `compiler.LEAN`, no reference counts:
   no difference on this kernel. They are for the deep calls of a whole step, where they are not measured.
 - `compiler.to_bytes`, `from_bytes` and `toolchain`: a correct cache. Numba's own goes on running old code after an
   edit to a kernel in another file.
 - The two locks and `before_each_function`: a compile that survives a fork and Ctrl-C.
 
-Numba's lower bound is the first version with LLVM's new pass manager, which `LINK_ONLY` calls. Its upper bound is
+Numba's lower bound is the first version with LLVM's new pass manager, which `intermediate` calls. Its upper bound is
 the newest version tested, since private parts may change in any release. Run `tests/jit` before raising it.
 """

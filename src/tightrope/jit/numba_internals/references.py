@@ -6,6 +6,7 @@ words: a number is one word, an array is its address and shape, and a nested sta
 """
 
 import struct
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from hashlib import sha256
 from typing import Any
@@ -15,11 +16,14 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.imputils import lower_getattr_generic
+from numba.core.types.containers import BaseNamedTuple, BaseTuple
+from numba.core.types.misc import NoneType, Omitted
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
 _WORD = ir.IntType(64)
+_PLAIN_TYPES = (types.Number, types.Boolean, NoneType, types.Array, types.Record, Omitted)
 
 
 class StateType(types.Type):
@@ -57,6 +61,20 @@ def refer_to(state: Any) -> Reference:
 def type_of(argument: Any) -> Any:
     """The compiled type of an argument that is passed as it is."""
     return numba.typeof(argument)
+
+
+def classes_in(compiled_types: Iterable[Any]) -> Iterator[type]:
+    """The classes that these types stand for. It is `object` where a name says too little, as of a function."""
+    for each in compiled_types:
+        if isinstance(each, StateType):
+            yield each.instance_class
+            yield from classes_in(field_type for field_type, _ in each.places.values())
+        elif isinstance(each, BaseTuple):
+            if isinstance(each, BaseNamedTuple):
+                yield each.instance_class
+            yield from classes_in(each.types)
+        elif not isinstance(each, _PLAIN_TYPES):
+            yield object
 
 
 def _describe(part: Any) -> tuple[Any, bytes]:
