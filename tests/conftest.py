@@ -17,6 +17,8 @@ settings.load_profile("seeded")
 # Or else each process that a test starts would compile the whole package from source.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# The workers take a core each, so further threads would only spin.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 # The service's tests fork and signal their servers.
 collect_ignore = ["service"] if sys.platform == "win32" else []

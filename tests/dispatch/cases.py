@@ -3,6 +3,7 @@
 import numpy as np
 
 import tightrope as tr
+from tightrope.backtesting.api import prepare
 
 ACTIONS = ["a", "b", "c"]
 CONTEXT = {"x": "number", "y": "number", "group": "category"}
@@ -70,3 +71,10 @@ def live(stated, table):
 
 def taken(result):
     return result.decisions["action"].to_list()
+
+
+def over_seeds(problem, seeds=20):
+    """A backtest for each seed. Only the first has yardsticks, which take most of the time and decide nothing."""
+    replay = prepare(problem)
+    others = [replay.play(problem.replace(seed=seed), yardsticks=False) for seed in range(1, seeds)]
+    return [tr.backtest(problem.replace(seed=0)), *others]

@@ -8,8 +8,7 @@ from tests.dispatch import cases
 
 
 def twenty_seeds(path):
-    problem = tr.Problem.from_file(path)
-    results = [tr.backtest(problem.replace(seed=seed)) for seed in range(20)]
+    results = cases.over_seeds(tr.Problem.from_file(path))
     return results, np.mean([result.objective / result.rounds for result in results])
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 import tightrope as tr
+from tests.dispatch.cases import over_seeds
 
 DAY = 86_400
 
@@ -14,7 +15,7 @@ def mean_reward(results):
 
 def test_late_bills_on_six_models(shared):
     problem = tr.Problem.from_file(shared / "problems" / "llm-six-models.toml")
-    results = [tr.backtest(problem.replace(seed=seed)) for seed in range(20)]
+    results = over_seeds(problem)
     assert all(result.constraints["spend"].worst_shortfall == 0 for result in results)
     assert mean_reward(results) >= 0.660
 
@@ -22,10 +23,7 @@ def test_late_bills_on_six_models(shared):
 def test_a_delay_of_200_rounds_costs_little(shared):
     problem = tr.Problem.from_file(shared / "problems" / "llm-two-models.toml")
     prompt, delayed = (
-        mean_reward(
-            tr.backtest(problem.replace(seed=seed, data={**problem.data.to_keys(), "delay": delay}))
-            for seed in range(20)
-        )
+        mean_reward(over_seeds(problem.replace(data={**problem.data.to_keys(), "delay": delay})))
         for delay in (0, 200)
     )
     assert abs(delayed - prompt) <= 0.003

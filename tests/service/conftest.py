@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from benchmarks.service.processes import postgres_cluster, postgres_programs
-from tests.service.cases import ROUTER, Local, Remote, in_thread
+from tests.service.cases import ROUTER, Local, Remote, in_thread, sql
 from tests.service.mocks import Echo, serving
 from tightrope.service.http import server, tokens
 
@@ -19,6 +19,10 @@ def postgres():
     if (programs := postgres_programs()) is None:
         pytest.skip("PostgreSQL's programs are not installed, so replicas are not tested")
     with postgres_cluster(programs) as cluster:
+        # The tests crash processes, never the machine, so what is written need not reach the disk.
+        store = cluster.new_database()
+        sql(store, "ALTER SYSTEM SET fsync = off")
+        sql(store, "SELECT pg_reload_conf()")
         yield cluster
 
 

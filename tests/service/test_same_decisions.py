@@ -1,6 +1,11 @@
 """What was backtested is what runs."""
 
+import http.client
+import json
+import uuid
+from contextlib import closing
 from itertools import cycle
+from types import SimpleNamespace
 
 import polars as pl
 
@@ -19,10 +24,33 @@ data.shuffle = true
 """
 
 
-def assert_served_as_backtested(services, problem, table):
+class BareClient:
+    """The requests of `tr.Client`, at a fraction of its cost: for a long table."""
+
+    def __init__(self, url, policy):
+        self._connection = http.client.HTTPConnection(url.removeprefix("http://"), timeout=600)
+        self._path, self.close = f"/v1/policies/{policy}/decisions", self._connection.close
+
+    def decide(self, row):
+        return SimpleNamespace(**self._post(self._path, {"row": row}))
+
+    def learn(self, id, reward):
+        self._post(f"{self._path}/{id}/feedback", {"reward": reward})
+
+    def _post(self, path, body):
+        headers = {"Content-Type": "application/json", "Idempotency-Key": uuid.uuid4().hex}
+        self._connection.request("POST", path, json.dumps(body).encode(), headers)
+        response = self._connection.getresponse()
+        answer = json.load(response)
+        assert response.status in (200, 201), answer
+        return answer
+
+
+def assert_served_as_backtested(services, problem, table, client=tr.Client):
     """Decisions alternate between the replicas, and so does feedback, at another pace."""
     decisions = tr.backtest(problem, table).decisions
-    with tr.Client(services[0].url, "router") as one, tr.Client(services[-1].url, "router") as other:
+    one, other = (client(services[at].url, "router") for at in (0, -1))
+    with closing(one), closing(other):
         for (position, action, probability), deciding, learning in zip(
             decisions.iter_rows(), cycle([one, other]), cycle([one, one, other]), strict=False
         ):
@@ -41,7 +69,7 @@ def test_dispatch_on_a_made_up_table(replicas, tmp_path):
 def test_dispatch_on_two_language_models(replicas, shared):
     path = shared / "problems" / "llm-two-models.toml"
     table = pl.read_parquet(tr.Problem.from_file(path).data.path)
-    assert_served_as_backtested(replicas(router=path.read_text()), path, table)
+    assert_served_as_backtested(replicas(router=path.read_text()), path, table, BareClient)
 
 
 def test_allocate(replicas, tmp_path):
