@@ -15,3 +15,8 @@ def replays(problem, source, seeds=(0,)):
         order = round_order(engine.problem, len(table.cells))
         options, _ = replay(engine, lay_out_feedback(engine)[1], table.cells, order)
         yield engine, order, options
+
+
+def options(problem, source, seed=0):
+    """The index of each round's action."""
+    return next(replays(problem, source, [seed]))[2]

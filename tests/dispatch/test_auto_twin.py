@@ -1,4 +1,4 @@
-"""`auto` written plainly, for number context, one soft ceiling and immediate feedback.
+"""`auto` with the linear learner, written plainly, for number context, one soft ceiling and immediate feedback.
 
 The twin keeps its whole history, and solves the hierarchical model as one big matrix.
 """
@@ -136,7 +136,9 @@ class Model:
         doubt = np.linalg.inv(self.precisions) @ features @ features
         variances = self.noise * (optimism._FOR_JOB * doubt + optimism._FOR_MEAN / (1 + counts))
         neglect = (len(self.rewards) + 1) * doubt / self.actions
-        return self.weights @ features, np.sqrt(variances * np.log1p(neglect))
+        long_neglect = np.log((neglect / (optimism._NEGLECT * self.size)).clip(1))
+        squares = variances * np.log1p(neglect) + optimism._FOR_NEGLECT * self.noise * doubt * long_neglect
+        return self.weights @ features, np.sqrt(squares)
 
     def learn(self, x, action, reward):
         for column, value in zip(self.columns, self.values(x), strict=True):
@@ -180,7 +182,10 @@ class Budget:
 @pytest.mark.parametrize(("seed", "unit", "allowance"), [(0, 1, 0.4), (1, 40, 0.25), (2, 0.01, 2.0)])
 def test_the_twin_has_the_same_estimates_uncertainty_prices_and_actions(seed, unit, allowance):
     problem = cases.problem(
-        context={"x": "number", "y": "number"}, constraints=cases.spend(allowance), seed=seed
+        context={"x": "number", "y": "number"},
+        constraints=cases.spend(allowance),
+        seed=seed,
+        policy={"learner": "linear"},
     )
     router, quiet = tr.Dispatcher.from_problem(problem), tr.Dispatcher.from_problem(problem)
     model, budget = Model(3, 2), Budget(allowance)
@@ -190,6 +195,8 @@ def test_the_twin_has_the_same_estimates_uncertainty_prices_and_actions(seed, un
             model.rebuild()
         estimate, bonus = model.predict(x)
         priced = budget.price(model.spread()) * usage
+        if not budget.price(model.spread()):
+            bonus *= np.where(usage > usage.mean(), optimism._EAGERNESS, 1)
         on_trial = budget.on_trial(np.bincount(model.taken, minlength=3), usage)
         score = np.where(on_trial, np.inf, estimate + bonus - priced)
         best = score >= score.max() - 1e-10 * model.spread()

@@ -52,12 +52,6 @@ def test_a_neglected_action_that_turns_good_is_found_within_four_memories(seed):
     assert rounds_to_move(play(router, {"a": 0.7, "b": 0.5, "c": 0.9}, 4000, rng), "c") <= 4 * MEMORY
 
 
-def test_without_memory_the_past_holds_traffic_back():
-    rng, router = np.random.default_rng(0), tr.Dispatcher(list("abc"))
-    play(router, {"a": 0.8, "b": 0.6, "c": 0.4}, 10_000, rng)
-    assert rounds_to_move(play(router, {"a": 0.3, "b": 0.6, "c": 0.4}, 2000, rng), "b") > 750
-
-
 @pytest.mark.parametrize("policy", [{}, {"memory": MEMORY}])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_better_action_takes_over_within_300_rounds(seed, policy):

@@ -70,12 +70,11 @@ def test_frequent_values_are_found_among_a_million_in_bounded_memory(tmp_path):
     engine, right = run({"x": "category"}, {"x": level}, frequent * np.where(level < 5, 0.5, -0.5))
     assert len(np.unique(level)) > 1_000_000
     assert right[frequent][1000:2000].mean() > 0.95
-    assert engine.state.policy.learner.features.vocabulary.levels.known[0] < 40
+    assert engine.state.policy.learner.ridge.features.vocabulary.levels.known[0] < 40
     opened(tr.Dispatcher, engine).save(tmp_path / "state")
     assert (tmp_path / "state").stat().st_size < 1e6
 
 
-@pytest.mark.xfail(reason="a level's prior is too narrow to earn a trial")
 def test_a_poor_action_is_found_in_its_niche():
     rng, rounds = np.random.default_rng(3), 30_000
     frequent = (rng.random(rounds) < 0.2) & (np.arange(rounds) > 1000)
@@ -88,7 +87,7 @@ def test_new_frequent_levels_displace_stale_ones():
     rng = np.random.default_rng(4)
     level = np.concatenate([rng.integers(400, size=6000), 1000 + rng.integers(20, size=12_000)])
     engine, right = run({"x": "category"}, {"x": level}, level % 2 - 0.5)
-    assert engine.state.policy.learner.features.vocabulary.levels.known[0] == MOST_LEVELS
+    assert engine.state.policy.learner.ridge.features.vocabulary.levels.known[0] == MOST_LEVELS
     assert late_share(right[-4000:]) > 0.95
 
 
@@ -129,7 +128,7 @@ def test_words_decide_the_action():
     assert late_share(run({"x": "text"}, {"x": texts}, topic % 2 - 0.5)[1]) > 0.9
 
 
-@pytest.mark.parametrize("width", [pytest.param(384, marks=pytest.mark.xfail(reason="reaches 0.89")), 1536])
+@pytest.mark.parametrize("width", [384, 1536])
 def test_clustered_embeddings(width):
     rng = np.random.default_rng(9)
     cluster = rng.integers(40, size=ROUNDS)

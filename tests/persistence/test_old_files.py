@@ -148,6 +148,16 @@ def test_it_opens_with_its_accounts_model_and_open_decision(name, version, tmp_p
     np.testing.assert_allclose(belief(policy), said["belief"], rtol=1e-6, atol=1e-9)
 
 
+def test_a_policy_of_release_1_opens_with_an_empty_forest(tmp_path):
+    with zipfile.ZipFile(kept(1)) as archive:
+        policy = tr.load(archive.extract("dispatch-auto", tmp_path))
+    assert not policy._engine.state.policy.learner.forest.is_grown.any()
+    for round in range(ROUNDS + 1, 2 * ROUNDS):
+        decision = decide(policy, round)
+        learn(policy, decision.id, decision.action, round)
+    assert policy._engine.state.policy.learner.forest.is_grown.any()
+
+
 def stored_names(policies):
     snapshots = (decode(policy._encoded()) for policy in policies.values())
     return sorted(

@@ -18,5 +18,5 @@ class BaselineEngine(Engine):
         self._levels = min(levels, MOST_LEVELS)
         super().__init__(problem)
 
-    def _new_policy(self, job: Job, levels: int) -> tuple[object, float]:
+    def _new_policy(self, job: Job, capacity: object) -> tuple[object, float]:
         return build(self.problem, job, self._levels), 0.0

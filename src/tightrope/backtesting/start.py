@@ -24,6 +24,7 @@ def starting_policy(replay: Replay) -> Dispatcher:
     learned = replay.learned
     # A run may have worked out some of the policy's settings; and a log's run has scaled its limits.
     problem = replay.problem.replace(policy=learned.problem.policy.to_keys(), data=None)
-    engine = Engine(problem, Capacity(levels=learned.capacity.levels, vectors=learned.capacity.vectors))
+    room = learned.capacity
+    engine = Engine(problem, Capacity(levels=room.levels, vectors=room.vectors, forest=room.forest))
     carry_over(learned.state.policy, engine.state.policy, {"account": ((), ())})
     return opened(Dispatcher, engine)

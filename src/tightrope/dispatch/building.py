@@ -5,6 +5,7 @@ from typing import Any
 
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.table_stats import Finder
+from tightrope.dispatch.learners.forest import Room
 from tightrope.dispatch.policies import custom
 from tightrope.errors import InputError, UnfitError
 from tightrope.problem import Problem, checks
@@ -35,7 +36,7 @@ def unstated(problem: Problem) -> dict[str, Finder]:
     return {name: finder for name, finder in finders.items() if name not in settings}
 
 
-def build(problem: Problem, job: Job, level_room: int) -> tuple[PolicyState, float]:
+def build(problem: Problem, job: Job, level_room: int, forest_room: Room) -> tuple[PolicyState, float]:
     """The state of the problem's policy, and the least probability of each allowed option."""
     settings = checked_settings(problem)
     explore, options = settings.pop("explore", 0.0), len(problem.actions) + problem.may_decline
@@ -44,4 +45,7 @@ def build(problem: Problem, job: Job, level_room: int) -> tuple[PolicyState, flo
             f"policy.explore is the least probability of each of {options} options, "
             f"so it can be at most {1 / options:.4g}, not {explore:g}"
         )
-    return POLICIES.chosen(problem.policy).build(problem, settings, job, level_room), explore
+    spec = POLICIES.chosen(problem.policy)
+    if "learner" in spec.setting_checks(problem) and not problem.policy.own:
+        settings["forest_room"] = forest_room
+    return spec.build(problem, settings, job, level_room), explore

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tightrope.dispatch import key_tables
+from tightrope.dispatch.core import policy
 from tightrope.dispatch.core.pending import RETIRED
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, shown
@@ -32,6 +33,7 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     for table in (new.state.pending.slots, new.state.awaiting.slots, new.state.sticky.entries):
         actions = column(table, "action")
         actions[:] = moved[actions]
+    policy.move_actions(new.state.policy, moved)
     if old.sticky != problem.sticky:
         column(new.state.sticky.entries, "code")[:] = 0.0
     new.take_over(engine)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from tightrope.dispatch import changes, feedback
 from tightrope.dispatch.accounts import LiveAccounts
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.calls import BAD_ROW, ENFORCED, OUTSIZED, UNDECIDED
+from tightrope.dispatch.core.calls import BAD_ROW, ENFORCED, HAS_NEWS, OUTSIZED, UNDECIDED
 from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.explanation import declining_limit, explanation, usage_by_constraint
@@ -461,9 +461,12 @@ class Dispatcher(LivePolicy[Engine]):
                 and cost is None
                 and self._takes_plain_rewards
                 and _LEAST <= reward <= LARGEST_NUMBER
-                and not self._calls.learn(ticket, issuer, reward, final, False, True)
             ):
-                return
+                if not (status := self._calls.learn(ticket, issuer, reward, final, False, True)):
+                    return
+                if status == HAS_NEWS:
+                    feedback.log_news(self._engine)
+                    return
             self._learn(id, reward, cost, usage, final)
 
     def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, then: int) -> None:
@@ -500,6 +503,8 @@ class Dispatcher(LivePolicy[Engine]):
             status = self._atomically(settle, self._engine.at_stake(None, tickets=[(ticket, issuer)]))
         if status == step.FLAGGED:
             _log.warning("decision %s used more than its hold, and was charged in full: %r", id, usage)
+        elif status == HAS_NEWS:
+            feedback.log_news(self._engine)
         elif status != step.DONE and not feedback.is_moot(id, usage):
             raise feedback.refusal(self._engine, status, id, usage)
 

@@ -20,6 +20,7 @@ from tightrope.dispatch.core.traffic import new_traffic, resume_at
 from tightrope.dispatch.features.levels import MOST_LEVELS
 from tightrope.dispatch.key_accounts import MOST_LISTED, KeyAccounts
 from tightrope.dispatch.key_tables import KeyTable
+from tightrope.dispatch.learners.forest import Room
 from tightrope.errors import InputError
 from tightrope.jit.state import Flags, Floats, Ints, carry_over, column, history_bytes
 from tightrope.ledger import periods, rewinding
@@ -55,6 +56,7 @@ class Capacity(NamedTuple):
     awaiting: int = FEWEST_SLOTS
     keys: Mapping[str, int] = {}
     """By column."""
+    forest: Room = Room()
 
 
 def _cell_names(job: Job) -> list[str]:
@@ -109,8 +111,8 @@ class Engine(runtime.Engine):
         self._lay_out(capacity or Capacity())
         periods.grant_stated(self.state.ledger, accounts_of(problem))
 
-    def _new_policy(self, job: Job, levels: int) -> tuple[Any, float]:
-        return building.build(self.problem, job, levels)
+    def _new_policy(self, job: Job, capacity: Capacity) -> tuple[Any, float]:
+        return building.build(self.problem, job, capacity.levels, capacity.forest)
 
     def _lay_out(self, capacity: Capacity) -> None:
         problem, row = self.problem, RowFormat()
@@ -118,7 +120,7 @@ class Engine(runtime.Engine):
         model = f"a model of {len(problem.actions):,} actions and {len(job.context):,} numbers of context"
         remedy = "use fewer actions, or less context"
         try:
-            policy_state, explore = self._new_policy(job, capacity.levels)
+            policy_state, explore = self._new_policy(job, capacity)
         except MemoryError:
             raise InputError(f"{model} does not fit in this machine's memory; {remedy}") from None
         require_memory(history_bytes(policy_state), model, remedy)
@@ -256,9 +258,13 @@ class Engine(runtime.Engine):
 
     def _grow_model(self) -> None:
         old, levels = self.state, self.capacity.levels
-        levels = min(levels + max(16, levels // 2, 2 * old.job.categories), MOST_LEVELS)
+        if (room := policy.forest_room(old.policy)) is not None:
+            capacity = self.capacity._replace(forest=room)
+        else:
+            levels = min(levels + max(16, levels // 2, 2 * old.job.categories), MOST_LEVELS)
+            capacity = self.capacity._replace(levels=levels)
         try:
-            new, _ = self._new_policy(old.job, levels)
+            new, _ = self._new_policy(old.job, capacity)
             if not _fits_in_memory(history_bytes(new)):
                 raise MemoryError
             carry_over(old.policy, new)
@@ -269,7 +275,7 @@ class Engine(runtime.Engine):
                 self.capacity.levels,
             )
         else:
-            self.state, self.capacity = old._replace(policy=new), self.capacity._replace(levels=levels)
+            self.state, self.capacity = old._replace(policy=new), capacity
 
     def go_on_from(self, old: "Engine", names: Mapping[str, tuple[Any, Any]]) -> None:
         """Take the history of another state with as many slots. `names` are as `carry_over` takes them."""
@@ -423,9 +429,7 @@ class Engine(runtime.Engine):
         job = self.state.job
         c = int(np.flatnonzero((job.account_of == account).any(axis=1))[0])
         if job.late[c]:
-            policy.forget_usage(
-                self.state.policy, self._new_policy(job, self.capacity.levels)[0], c, ordinary_size
-            )
+            policy.forget_usage(self.state.policy, self._new_policy(job, self.capacity)[0], c, ordinary_size)
 
     def after_undoing(self) -> None:
         pending.drop_added_since(self.state.pending)

@@ -1,9 +1,10 @@
 """Feedback as users give it: its checks, and the reasons for which the step refuses it."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 
-from tightrope.dispatch.core import step
+from tightrope.dispatch.core import policy, step
 from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, NotPendingError, hint, shown
@@ -11,6 +12,8 @@ from tightrope.problem import Problem
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.rows.arguments import Feedback, Usage, parse_id
 from tightrope.rows.fields import read_number
+
+_log = logging.getLogger("tightrope")
 
 
 def signed_reward(problem: Problem, reward: object, cost: object) -> float:
@@ -105,3 +108,16 @@ def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
                 raise refusal(engine, status, id, usage)
         except InputError as error:
             raise type(error)(f"entry {position} of the batch: {error}") from None
+
+
+def log_news(engine: Engine) -> None:
+    goal, sign = ("reward", 1.0) if engine.problem.cost is None else ("cost", -1.0)
+    for kind, action, amount in policy.take_news(engine.state.policy):
+        name = engine.problem.actions[action]
+        if kind == policy.WORSE:
+            _log.warning("action %r has got worse, by about %.3g in %s a job", name, amount, goal)
+        elif kind == policy.RECOVERED:
+            _log.warning("action %r has recovered", name)
+        else:
+            message = "a %s of %.3g for action %r is far outside all others, and is held back unless more like it come"
+            _log.warning(message, goal, sign * amount, name)

@@ -9,6 +9,7 @@ from tightrope.dispatch.core import pending
 from tightrope.dispatch.engine import Capacity, Engine
 from tightrope.dispatch.features.levels import MOST_LEVELS, column_of, key_of
 from tightrope.dispatch.key_tables import KeyTable, lines_of
+from tightrope.dispatch.learners.forest import FEWEST_ROWS, MOST_ROWS, SCOUTS, TREES, Room
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, column
 from tightrope.ledger.accounts import BUCKETS
@@ -36,6 +37,7 @@ class _Details(msgspec.Struct):
     next_sweeps: dict[str, int] = {}
     dormant_keys: list[tuple[Identity, list[str], int, int]] = []
     """With the widths of its closings and its windows."""
+    forest: Room = Room()
 
 
 def check_can_be_saved(problem: Problem) -> None:
@@ -62,6 +64,7 @@ def snapshot(engine: Engine) -> Snapshot:
             (identity, names, store.closings.shape[1], store.windows.shape[1])
             for identity, (names, store) in engine.dormant_keys.items()
         ],
+        engine.capacity.forest,
     )
     packed = state._replace(pending=pending.packed(state.pending), awaiting=pending.packed(state.awaiting))
     saved = saving.snapshot(engine, packed, details)
@@ -74,13 +77,18 @@ def restore(saved: Snapshot) -> Engine:
     details, problem = saved.details_as(_Details), Problem(**saved.problem)
     check_can_be_saved(problem)
     require(0 <= details.levels <= MOST_LEVELS, "sizes")
+    require(
+        FEWEST_ROWS <= details.forest.rows <= MOST_ROWS and details.forest.trees in (SCOUTS, TREES), "sizes"
+    )
     require(len(details.vectors) in (0, len(context_columns(problem, "vector"))), "vectors")
     require(all(0 <= length <= LONGEST_VECTOR for length in details.vectors), "vectors")
     require(details.keys.keys() == details.next_sweeps.keys() == set(key_columns(problem)), "keys")
     count, awaited = (_lines_in(saved, part) for part in ("pending", "awaiting"))
     sizes = {name: len(names) for name, names in details.keys.items()}
     slots, awaiting_slots = count + pending.FEWEST_SLOTS, awaited + count + pending.FEWEST_SLOTS
-    engine = Engine(problem, Capacity(slots, details.levels, details.vectors, awaiting_slots, sizes))
+    engine = Engine(
+        problem, Capacity(slots, details.levels, details.vectors, awaiting_slots, sizes, details.forest)
+    )
     waiting, awaiting = (
         pending.first_slots(engine.state.pending, count),
         pending.first_slots(engine.state.awaiting, awaited),

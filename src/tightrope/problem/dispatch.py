@@ -86,6 +86,8 @@ KEYS: dict[str, Callable[[str, Any], Any]] = {
     "reward_timeout": _timeout,
     "sticky": checks.name,
     "sticky_start": checks.name,
+    "baseline": checks.name,
+    "rated": checks.name,
     "max_pending": partial(checks.whole, least=1, most=MOST_PENDING),
     "default_reward": checks.number,
     "default_cost": checks.number,

@@ -107,6 +107,8 @@ class Problem:
     reward_timeout: float | None = None
     sticky: str | None = None
     sticky_start: str | None = None
+    baseline: str | None = None
+    rated: str | None = None
     max_pending: int = 100_000
     default_reward: float | None = None
     default_cost: float | None = None

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.errors import InputError, column_hint, shown
+from tightrope.errors import InputError, column_hint, hint, shown
 from tightrope.problem.checks import LARGEST_NUMBER, finite
 from tightrope.rows.categories import category_code, code_among, code_as_spelled
 from tightrope.rows.empty import is_empty
@@ -47,6 +47,8 @@ class RowFormat:
         self._fields: dict[tuple[str, FieldKind, bool], Field] = {}
         self.directories: dict[str, Directory] = {}
         """By key column. A key's cell is its number there."""
+        self.choices: dict[str, dict[float, str]] = {}
+        """By category column that is limited to some names: each of them, by its code."""
         self.not_negative: set[str] = set()
         """Columns of numbers that must be 0 or more."""
         self.columns: set[str] = set()
@@ -77,10 +79,23 @@ class RowFormat:
                 )
         return self._fields[identity].start
 
+    def add_choice(self, column: str, names: Sequence[str], key: str) -> int:
+        """A category whose cells must be among `names`, or empty."""
+        self.choices[column] = {category_code(name): name for name in names}
+        if len(self.choices[column]) < len(names):
+            raise InputError(
+                f"{key} cannot be a column while two actions differ only in letter case or spelling"
+            )
+        return self.add(column, "category", key, optional=True)
+
     def with_lengths(self, lengths: Mapping[str, int]) -> "RowFormat":
         """The same fields, with these lengths for the vectors that are named."""
         row = RowFormat(self.old_codes)
-        row.directories, row.not_negative = dict(self.directories), self.not_negative
+        row.directories, row.not_negative, row.choices = (
+            dict(self.directories),
+            self.not_negative,
+            self.choices,
+        )
         for column, kind, key, optional, _, width in self.fields:
             length = lengths.get(column, width) if kind == "vector" else width
             row.add(column, kind, key, optional=optional, width=length)
@@ -120,6 +135,10 @@ class RowFormat:
             elif kind == "category":
                 old = self.old_codes.get(column)
                 cells[start] = code_among(old, value, column) if old else category_code(value, column)
+                if (names := self.choices.get(column)) and not (
+                    cells[start] in names or math.isnan(cells[start])
+                ):
+                    raise InputError(f"column {column!r} {not_an_action(value, names)}")
             elif kind == "key":
                 cells[start] = self.directories[column].number_of(value)
             elif kind == "array":
@@ -130,6 +149,10 @@ class RowFormat:
                 hash_text(_text(value, column), cells[start : start + width])
             else:
                 cells[start] = _flag(value, column)
+
+
+def not_an_action(value: object, names: Mapping[float, str]) -> str:
+    return f"must name an action, not {shown(value)}; {hint(value, names.values())}"
 
 
 def too_large(numbers: NDArray[np.float64]) -> NDArray[np.bool_]:

@@ -8,7 +8,7 @@ from tightrope.jit.state import Floats
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.data import Data
 from tightrope.rows.categories import category_code, code_among, is_printed_number
-from tightrope.rows.fields import NEGATIVE_LIMIT, Field, RowFormat, too_large
+from tightrope.rows.fields import NEGATIVE_LIMIT, Field, RowFormat, not_an_action, too_large
 from tightrope.tables.numbers import has_decimal_commas, parse_numbers
 from tightrope.tables.sheet import Sheet, first, require_room_for
 from tightrope.tables.vectors import read_texts, read_vectors
@@ -35,7 +35,11 @@ def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
     for field in row.fields:
         values = sheet.columns[field.column]
         if field.kind == "category":
-            single[field.start] = _categories(sheet, field, row, data)
+            single[field.start] = codes = _categories(sheet, field, row, data)
+            names = row.choices.get(field.column)
+            if names and (unknown := ~np.isin(codes, list(names)) & ~np.isnan(codes)).any():
+                value = values[at := int(unknown.argmax())]
+                raise sheet.error(at, field.column, f"it {not_an_action(value, names)}")
         elif field.kind == "key":
             single[field.start] = _keys(sheet, field, row)
         elif field.kind in ("text", "vector"):

@@ -18,6 +18,8 @@ from tightrope.problem.checks import LARGEST_NUMBER
 # More of what a call returns when Python must act first.
 BAD_ROW = -4
 OUTSIZED = -5
+HAS_NEWS = 2
+"""The feedback was taken, and the policy has something to log."""
 
 UNDECIDED = -1
 ENFORCED = 2**20
@@ -74,7 +76,8 @@ def _learn(
             state.reported[c] = math.nan
     elif watch and step.settles_outsized(state, find_slot(state.pending, ticket, issuer)):
         return OUTSIZED
-    return step.learn(state, ticket, issuer, reward, then)
+    status = step.learn(state, ticket, issuer, reward, then)
+    return HAS_NEWS if status == step.DONE and policy.has_news(state.policy) else status
 
 
 @Entry

@@ -20,8 +20,11 @@ from tightrope.problem.dispatch import (
     usage_terms,
 )
 from tightrope.rows.arguments import CONTEXT_ARRAY
+from tightrope.rows.categories import category_code
 from tightrope.rows.fields import RowFormat
 from tightrope.rows.text import TEXT_CELLS
+
+NO_BASELINE = -1
 
 
 class Job(NamedTuple):
@@ -58,6 +61,14 @@ class Job(NamedTuple):
     """(C,) for those: the shares of the period's traffic that have been watched, and that are to come."""
     planned: Floats
     """(C,) for those: the usage that the policy expects of a job like this account's, at its price."""
+    rated: Bound
+    """(1, 1): will this job's reward come?"""
+    baseline: Ints
+    """One number: the action of today's routing, or NO_BASELINE."""
+    has_baseline: bool
+    baseline_cell: int
+    action_codes: Floats
+    """If the baseline is a column: each action's name, as a category."""
 
 
 def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Job:
@@ -107,6 +118,8 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
                 account.allowance, "number", f"constraints.{account.constraint_name}.{account.constraint.key}"
             )
     allowances = [account.allowance for account in accounts_of(problem)]
+    usual = problem.baseline
+    is_column = usual is not None and usual not in problem.actions
     return Job(
         context=np.zeros(vectors[-1] + len(features)),
         numbers=numbers,
@@ -134,6 +147,11 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
         period_seen=np.zeros(len(constraints)),
         period_left=np.zeros(len(constraints)),
         planned=np.zeros(len(constraints)),
+        rated=bind([("rated", [problem.rated or 1.0])], 1, row, kind="flag"),
+        baseline=np.array([problem.actions.index(usual) if usual in problem.actions else NO_BASELINE]),
+        has_baseline=usual is not None,
+        baseline_cell=row.add_choice(usual, problem.actions, "baseline") if usual and is_column else 0,
+        action_codes=np.array([category_code(action) for action in problem.actions if is_column], np.float64),
     )
 
 
@@ -149,6 +167,12 @@ def read_job(job: Job, cells: Floats) -> None:
     load(job.available, cells)
     load(job.allowance, cells)
     load(job.charge, cells)
+    load(job.rated, cells)
+    if len(job.action_codes):
+        job.baseline[0] = NO_BASELINE
+        for action in range(len(job.action_codes)):
+            if job.action_codes[action] == cells[job.baseline_cell]:
+                job.baseline[0] = action
     for i in range(len(job.charge.sources)):
         c, action = job.charge.sources[i, 0], job.charge.sources[i, 1]
         if job.late[c] and job.charge.values[c, action] < 0.0:

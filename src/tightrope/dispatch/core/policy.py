@@ -14,6 +14,9 @@ from tightrope.jit.kernels import operation
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 
+WORSE, RECOVERED, HELD_BACK = range(3)
+"""Kinds of news."""
+
 
 class Settlement(NamedTuple):
     """A late usage, or the end of the wait for one."""
@@ -32,7 +35,7 @@ class Settlement(NamedTuple):
 
 @operation
 def needs_room(policy: Any, job: Job) -> bool:
-    """Must the state be rebuilt with more room for levels before the next job?"""
+    """Must the state be rebuilt with more room before the next job?"""
     return False
 
 
@@ -97,3 +100,31 @@ def count_waiting(policy: Any, action: int, change: float) -> None:
 @operation
 def complete_context(policy: Any, job: Job, context: Floats) -> None:
     """Its vectors were folded while it awaited its reward. Fill in what the policy expects of the rest of them."""
+
+
+@operation
+def has_news(policy: Any) -> bool:
+    """Is there something for `take_news`?"""
+    return False
+
+
+@operation
+def take_news(policy: Any) -> list[tuple[int, int, float]]:
+    """What should be logged, each as its kind, its action and an amount of reward. Not compiled."""
+    return []
+
+
+@operation
+def alarms(policy: Any) -> dict[int, float]:
+    """By action that has got worse: the reward that it now falls short by. Not compiled."""
+    return {}
+
+
+@operation
+def forest_room(policy: Any) -> Any:
+    """The room that its forest needs, or None if it has enough. Not compiled."""
+
+
+@operation
+def move_actions(policy: Any, moved: Any) -> None:
+    """Its history has been carried over to other actions: `moved` has each old one's position. Not compiled."""

@@ -18,7 +18,9 @@ from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.numerics.symmetric import add_scaled, clear, dot, set_scaled, vectors
 from tightrope.persistence.parts import stored
 
-_FIRST_STEP = 0.3
+_FIRST_STEP, _STEP_DECAY = 0.3, 1.5
+_SHARED_STEP = 0.5
+"""Of an action's own step, since every reward moves the shared predictor."""
 _FIRST_ROWS = 16
 
 
@@ -153,7 +155,7 @@ def observe(embeddings: Embeddings, context: Floats, column: int) -> None:
 @inlined
 def _step(spread: Spread, n_observations: float) -> float:
     """Large until each direction that matters has been seen a few times, then falling as an average's does."""
-    return 1.0 / (1.0 / _FIRST_STEP + 0.5 * n_observations * spread.overlap)
+    return 1.0 / (1.0 / _FIRST_STEP + _STEP_DECAY * n_observations * spread.overlap)
 
 
 @kernel
@@ -169,7 +171,10 @@ def learn(embeddings: Embeddings, action: int, surprise: float, memory: float) -
         shared_error = surprise - dot(shared, direction, width)
         own_error = shared_error - dot(own, direction, width)
         add_scaled(
-            shared, _step(spread, embeddings.all_observations[column]) * shared_error, direction, width
+            shared,
+            _step(spread, embeddings.all_observations[column]) * _SHARED_STEP * shared_error,
+            direction,
+            width,
         )
         add_scaled(
             own, _step(spread, embeddings.n_observations[action, column]) * own_error, direction, width
@@ -178,6 +183,14 @@ def learn(embeddings: Embeddings, action: int, surprise: float, memory: float) -
         embeddings.n_observations[action, column] = min(
             embeddings.n_observations[action, column] + 1.0, memory
         )
+
+
+@kernel
+def forget_rewards(embeddings: Embeddings) -> None:
+    for column in range(len(embeddings.spreads)):
+        clear(embeddings.shared_weights[column], _width(embeddings, column))
+        for action in range(len(embeddings.own_weights)):
+            clear(embeddings.own_weights[action, column], _width(embeddings, column))
 
 
 @kernel

@@ -91,9 +91,9 @@ def new_priors(features: Features, job: Job, outcomes: int, size: int) -> Priors
             1 / max(job.numbers, 1),
             0.25 / max(2 * job.numbers, 1),
             1 / max(own_features, 1),
+            0.1,
             0.25,
-            0.25,
-            *[0.25 / SKETCH] * columns,
+            *[0.025 / SKETCH] * columns,
             *[1 / max(job.categories, 1)] * job.categories,
         ]
     )

@@ -6,15 +6,16 @@ are the late usages, in the order of their constraints.
 """
 
 import math
-from typing import Any, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from tightrope.dispatch.core.job import Job
 from tightrope.jit.kernels import inlined, operation
-from tightrope.jit.state import Floats, Ints
+from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
 from tightrope.numerics.symmetric import vectors
+from tightrope.persistence.parts import stored
 
 REWARD = 0
 
@@ -33,8 +34,18 @@ class Summary:
     highest: float
 
 
+class HoldUse:
+    bills: float
+    unused: float
+    """The mean share of a hold that its bill did not take."""
+
+
+@stored("holds")
 class Predictions(NamedTuple):
     """For the job last read."""
+
+    hold_use: Annotated[Records[HoldUse], Kept("outcome")]
+    """Over all actions. It is the first guess at the bill of one that has had none."""
 
     reward: Floats
     """By action."""
@@ -44,6 +55,14 @@ class Predictions(NamedTuple):
     """(outcome, action): a number that is at least `doubt`, and cheaper to work out."""
     n_observations: Floats
     """By action: the rewards that it has learned from."""
+    level_neglect: Floats
+    """By action: a squared bonus, in units of the noise, for having been neglected on one of the job's levels."""
+    local_bonus: Floats
+    """By action: for having few rewards on jobs near this one."""
+    hope: Floats
+    """By action: how much better it may be than it looks, when it is due another chance."""
+    dimensions: Floats
+    """One number: how many features a job has."""
     outcome_of: Ints
     """For each late constraint, the outcome that predicts its usage."""
 
@@ -55,7 +74,19 @@ def outcomes_of(job: Job) -> Ints:
 def new_predictions(job: Job) -> Predictions:
     outcomes, actions = 1 + int(job.late.sum()), job.account_of.shape[1]
     noise, doubt_bound = vectors(2, outcomes, actions)
-    return Predictions(vectors(actions), noise, doubt_bound, vectors(actions), outcomes_of(job))
+    n_observations, level_neglect, local_bonus, hope = vectors(4, actions)
+    return Predictions(
+        hold_use=records(HoldUse, outcomes),
+        reward=np.zeros(actions),
+        noise=noise,
+        doubt_bound=doubt_bound,
+        n_observations=n_observations,
+        level_neglect=level_neglect,
+        local_bonus=local_bonus,
+        hope=hope,
+        dimensions=np.ones(1),
+        outcome_of=outcomes_of(job),
+    )
 
 
 @operation
@@ -83,9 +114,22 @@ def observe_past(learner: Learner, job: Job) -> None:
 @operation
 def learn(
     learner: Learner, job: Job, context: Floats, outcome: int, action: int, value: float, weight: float
-) -> None:
-    """Of `job`, only the layout is this decision's. `weight` is how many ordinary observations it is worth."""
+) -> float:
+    """Returns the value less what was predicted of it.
+
+    Of `job`, only the layout is this decision's. `weight` is how many ordinary observations it is worth.
+    """
     raise NotImplementedError
+
+
+@operation
+def discount(learner: Learner, action: int, per_feature: float) -> None:
+    """The action has changed. Let its past rewards count for no more than so many for each feature."""
+
+
+@operation
+def forget_departure(learner: Learner, usual: float) -> None:
+    """Every reward but one was `usual`. Go on as if that one had been too."""
 
 
 @operation

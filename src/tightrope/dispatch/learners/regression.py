@@ -13,7 +13,16 @@ from tightrope.dispatch.features.vector import Features, densify, size_of
 from tightrope.dispatch.learners.learner import Summary
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Flags, Floats, Kept, Records, records
-from tightrope.numerics.symmetric import add_outer, add_scaled, dot, matrices, multiply, set_scaled, vectors
+from tightrope.numerics.symmetric import (
+    add_outer,
+    add_scaled,
+    dot,
+    matrices,
+    multiply,
+    row_start,
+    set_scaled,
+    vectors,
+)
 from tightrope.persistence.parts import stored
 
 
@@ -88,8 +97,8 @@ def average(regression: Regression, outcome: int, action: int) -> float:
 @kernel
 def update(
     regression: Regression, features: Features, outcome: int, action: int, value: float, weight: float
-) -> None:
-    """Learn from the row last read."""
+) -> float:
+    """Learn from the row last read, and return its error from before."""
     densify(features)
     size, gain, weights = size_of(features), regression.gain, regression.weights[outcome, action]
     seen, fit = regression.outcomes[outcome], regression.fits[outcome, action]
@@ -110,6 +119,32 @@ def update(
     seen.weight += weight
     seen.average += weight * change / seen.weight
     seen.squares += weight * change * (value - seen.average)
+    return error
+
+
+@kernel
+def discount_action(regression: Regression, outcome: int, action: int, kept_share: float) -> None:
+    fit, gram = regression.fits[outcome, action], regression.gram[outcome, action]
+    fit.weight *= kept_share
+    fit.squares *= kept_share
+    fit.fourths *= math.sqrt(kept_share)
+    share = kept_share if gram[0] > 1e-6 else 0.0
+    set_scaled(gram, share, gram, len(gram))
+    moments = regression.moments[outcome, action]
+    set_scaled(moments, share, moments, len(moments))
+
+
+@kernel
+def make_constant(regression: Regression, outcome: int, value: float, size: int) -> None:
+    """As if every observation had had this value."""
+    seen = regression.outcomes[outcome]
+    seen.average = seen.lowest = seen.highest = value
+    seen.squares = 0.0
+    for action in range(regression.gram.shape[1]):
+        regression.fits[outcome, action].squares = regression.fits[outcome, action].fourths = 0.0
+        for i in range(size):
+            regression.moments[outcome, action, i] = value * regression.gram[outcome, action, row_start(i)]
+            regression.weights[outcome, action, i] = 0.0 if i else value
 
 
 @kernel
@@ -119,11 +154,4 @@ def discount(regression: Regression, kept_share: float) -> None:
         regression.outcomes[outcome].weight *= kept_share
         regression.outcomes[outcome].squares *= kept_share
         for action in range(regression.gram.shape[1]):
-            fit, gram = regression.fits[outcome, action], regression.gram[outcome, action]
-            fit.weight *= kept_share
-            fit.squares *= kept_share
-            fit.fourths *= math.sqrt(kept_share)
-            share = kept_share if gram[0] > 1e-6 else 0.0
-            set_scaled(gram, share, gram, len(gram))
-            moments = regression.moments[outcome, action]
-            set_scaled(moments, share, moments, len(moments))
+            discount_action(regression, outcome, action, kept_share)

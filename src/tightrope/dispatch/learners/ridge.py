@@ -1,4 +1,4 @@
-"""The learner of `auto`: a ridge regression per action under learned priors, and when each part does its work."""
+"""A ridge regression per action under learned priors, and when each of its parts does its work."""
 
 import math
 from typing import Annotated, NamedTuple
@@ -17,7 +17,7 @@ from tightrope.dispatch.learners.regression import Regression
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
-from tightrope.numerics.symmetric import form_weights, matrices, vectors
+from tightrope.numerics.symmetric import form_weights, matrices, row_start, vectors
 from tightrope.persistence.parts import stored
 
 _REBUILD_GROWTH = 6.0
@@ -25,6 +25,8 @@ _REBUILD_GROWTH = 6.0
 _LONGEST_WAIT = 20_000
 """Observations between rebuilds."""
 _ROWS_OF_ALL_ACTIONS = 16
+_LEVEL_CLAIM, _LEVEL_BONUS = 15.0, 2.0
+"""An action is neglected on a level if it has had under one part in so many of an even share of it."""
 
 
 class Progress:
@@ -137,8 +139,8 @@ def _count_job(ridge: Ridge, job: Job) -> None:
 
 
 @kernel
-def _expect_usage(ridge: Ridge, job: Job, action: int) -> None:
-    """Predict an action's late usages, for the job and action last read. One never seen is taken at its hold."""
+def _expect_usage(ridge: Ridge, job: Job, predictions: Predictions, action: int) -> None:
+    """Predict an action's late usages, for the job and action last read."""
     model = ridge.regression
     for c in range(len(job.late)):
         if job.late[c]:
@@ -149,7 +151,9 @@ def _expect_usage(ridge: Ridge, job: Job, action: int) -> None:
             )
             job.expected[c, action] = min(max(predicted, min(seen.lowest, 0.0)), max(seen.highest, 0.0))
             if job.has_hold[c] and regression.n_observations(model, outcome, action) == 0.0:
-                job.expected[c, action] = job.charge.values[c, action]
+                job.expected[c, action] = job.charge.values[c, action] * (
+                    1.0 - predictions.hold_use[outcome].unused
+                )
 
 
 @kernel
@@ -181,7 +185,7 @@ def _rank_usage(ridge: Ridge, job: Job, ledger: Ledger) -> None:
 @learner.learn.register(Ridge)
 def _learn(
     ridge: Ridge, job: Job, context: Floats, outcome: int, action: int, value: float, weight: float
-) -> None:
+) -> float:
     layout, model, progress = ridge.features, ridge.regression, ridge.progress[0]
     features.read(layout, job, context)
     features.read_own(layout, context[job.vectors[-1] :], action)
@@ -190,9 +194,41 @@ def _learn(
         embeddings.learn(layout.embeddings, action, surprise, ridge.memory)
     seen = model.outcomes[outcome]
     unscaled = seen.squares == 0.0 and (value != seen.average or seen.weight == 0.0)
-    regression.update(model, layout, outcome, action, value, weight)
+    error = regression.update(model, layout, outcome, action, value, weight)
     # Until an outcome has varied, its scale was a guess, and no fit that rests on it may stay.
     progress.until_rebuild = 0.0 if unscaled else progress.until_rebuild - weight
+    return error
+
+
+@learner.discount.register(Ridge)
+def _discount(ridge: Ridge, action: int, per_feature: float) -> None:
+    most = per_feature * features.size_of(ridge.features)
+    kept_share = most / max(regression.n_observations(ridge.regression, REWARD, action), most)
+    regression.discount_action(ridge.regression, REWARD, action, kept_share)
+    ridge.progress[0].until_rebuild = 0.0
+
+
+@learner.forget_departure.register(Ridge)
+def _forget_departure(ridge: Ridge, usual: float) -> None:
+    regression.make_constant(ridge.regression, REWARD, usual, features.size_of(ridge.features))
+    embeddings.forget_rewards(ridge.features.embeddings)
+    ridge.progress[0].until_rebuild = 0.0
+
+
+@kernel
+def _note_neglect(ridge: Ridge, job: Job, predictions: Predictions) -> None:
+    """A level's prior may be far too narrow for one action. So each keeps a claim to a small part of its jobs."""
+    layout, gram, actions = ridge.features, ridge.regression.gram[REWARD], job.account_of.shape[1]
+    for i in range(layout.first_level - layout.head_size, layout.lengths[1]):
+        at, due = row_start(layout.tail[i]), 0.0
+        for action in range(actions):
+            due += gram[action, at]
+        due /= actions * _LEVEL_CLAIM
+        for action in range(actions):
+            count = gram[action, at] + 1.0
+            if count < due:
+                neglect = _LEVEL_BONUS * math.log(due / count) / count
+                predictions.level_neglect[action] = max(predictions.level_neglect[action], neglect)
 
 
 @learner.predict.register(Ridge)
@@ -207,12 +243,16 @@ def _predict(ridge: Ridge, job: Job, predictions: Predictions) -> None:
         _read_action(ridge, job, action)
         predictions.reward[action] = features.predict(layout, model.weights[REWARD, action])
         predictions.n_observations[action] = regression.n_observations(model, REWARD, action)
+        predictions.level_neglect[action] = predictions.local_bonus[action] = 0.0
         _bound_doubt(ridge, predictions, REWARD, action)
         if len(model.outcomes) > 1:
-            _expect_usage(ridge, job, action)
+            _expect_usage(ridge, job, predictions, action)
             for outcome in range(1, len(model.outcomes)):
                 if not model.is_bill[outcome]:
                     _bound_doubt(ridge, predictions, outcome, action)
+    predictions.dimensions[0] = layout.head_size + layout.lengths[1]
+    if job.categories:
+        _note_neglect(ridge, job, predictions)
 
 
 @inlined

@@ -1,14 +1,14 @@
 """Each action's exploration bonus, and the trials that no bad luck can take from it.
 
 In round t, among A actions, one with n observations, noise s^2 and variance s^2 u for this job gets the bonus
-s sqrt((0.3 u + 0.5 / n) ln(1 + t u / A)). The logarithm grows where an action has been neglected, be it
+s sqrt((0.25 u + 0.5 / n) ln(1 + t u / A)). The logarithm grows where an action has been neglected, be it
 only for this kind of job. Varied jobs explore the slopes for free, so they weigh less than the mean does.
 """
 
 import math
 from typing import Annotated, NamedTuple
 
-from tightrope.dispatch.core.job import Job, expected_usage
+from tightrope.dispatch.core.job import Job, expected_usage, usage_size
 from tightrope.dispatch.core.options import ALLOWED, Options
 from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, doubt
 from tightrope.jit.kernels import inlined, kernel
@@ -17,7 +17,15 @@ from tightrope.ledger.accounts import Ledger
 from tightrope.numerics.symmetric import vectors
 from tightrope.persistence.parts import stored
 
-_FOR_JOB, _FOR_MEAN = 0.3, 0.5
+_FOR_JOB, _FOR_MEAN = 0.25, 0.5
+_NEGLECT, _FOR_NEGLECT = 10.0, 2.0
+"""An action that has had under one part in so many of an even share gets the full bonus of UCB, against lock-in."""
+_EAGERNESS = 1.5
+"""The bonus of a dear action is so much larger while its budget has no price, since the money would go unspent."""
+_RATED_BOLDNESS = 1.25
+"""Where hardly any job is rated and it is known which, their bonuses are larger by so many times their size."""
+_PRIOR_REWARDS = 200.0
+"""The share of jobs that get a reward is taken to be 1 until many more than these show otherwise."""
 _TRIALS = 0.5
 """Each action is tried at least this many times the logarithm of the round."""
 _TRIAL_SHARE, _TRIAL_ADVANCE = 0.05, 200.0
@@ -32,6 +40,10 @@ class Trials:
 @stored("exploration")
 class Exploration(NamedTuple):
     trials: Annotated[Records[Trials], Kept("action")]
+    eagerness: Floats
+    """Per action: what its bonus is multiplied by."""
+    boldness: Floats
+    """One number: the same for all the bonuses of the job last read."""
     noise: Floats
     """Per action: the variance of one observation of its score."""
     experience: Floats
@@ -43,8 +55,22 @@ class Exploration(NamedTuple):
 def new_exploration(predictions: Predictions, actions: int) -> Exploration:
     outcomes = len(predictions.noise)
     return Exploration(
-        records(Trials, actions), vectors(actions), vectors(actions), vectors(outcomes, actions)
+        records(Trials, actions),
+        vectors(actions),
+        vectors(1),
+        vectors(actions),
+        vectors(actions),
+        vectors(outcomes, actions),
     )
+
+
+@inlined
+def pace(exploration: Exploration, job: Job, rewards: float, rounds: float) -> float:
+    """Spend exploration only on jobs that can teach. Returns how many of the rounds bring a reward."""
+    share = min((rewards + 1.0 + _PRIOR_REWARDS) / (rounds + _PRIOR_REWARDS), 1.0)
+    extra = _RATED_BOLDNESS * (1.0 - share) if len(job.rated.sources) else 0.0
+    exploration.boldness[0] = job.rated.values[0, 0] * (1.0 + extra)
+    return rounds * share
 
 
 @kernel
@@ -58,15 +84,27 @@ def bound_bonuses(
     rounds: float,
 ) -> None:
     """Fill the estimates, and an upper bound on each bonus."""
-    actions = len(exploration.trials)
+    actions, rewarded, waiting = len(exploration.trials), _PRIOR_REWARDS, 0.0
+    for action in range(actions):
+        rewarded += predictions.n_observations[action]
+        waiting += exploration.trials[action].waiting
+    # Where most decisions have had no reward, most of those that wait will get none either.
+    coming = (rewarded / (rewarded + waiting)) ** 2
     for action in range(actions):
         options.estimate[action] = predictions.reward[action]
         exploration.noise[action] = predictions.noise[REWARD, action]
         options.bonus[action] = predictions.noise[REWARD, action] * predictions.doubt_bound[REWARD, action]
         exploration.experience[action] = (
-            1.0 + predictions.n_observations[action] + exploration.trials[action].waiting
+            1.0 + predictions.n_observations[action] + coming * exploration.trials[action].waiting
         )
+        exploration.eagerness[action] = 1.0
     for c in range(len(job.late)):
+        k = job.account_of[c, 0]
+        if ledger.rules[k].sign > 0.0 and not job.each[c] and prices[k] <= 0.0:
+            usual = usage_size(job, c)
+            for action in range(actions):
+                if expected_usage(job, c, action) > usual:
+                    exploration.eagerness[action] = _EAGERNESS
         # Only a floor's usage is worth exploring.
         if job.late[c] and ledger.rules[job.account_of[c, 0]].sign < 0.0:
             outcome = predictions.outcome_of[c]
@@ -76,20 +114,42 @@ def bound_bonuses(
                 exploration.noise[action] += weight
                 options.bonus[action] += weight * predictions.doubt_bound[outcome, action]
     for action in range(actions):
-        weight, neglect = _bonus_parts(exploration, action, options.bonus[action], rounds)
-        # ln(y) <= 2 (y^(1/4) - y^(-1/4)), which the processor works out for several actions at once.
-        root = math.sqrt(math.sqrt(neglect))
-        options.bonus[action] = math.sqrt(2.0 * weight * (root - 1.0 / root))
+        options.bonus[action] = _bonus(
+            exploration, predictions, job, action, options.bonus[action], rounds, False
+        )
 
 
 @inlined
-def _bonus_parts(
-    exploration: Exploration, action: int, variance: float, rounds: float
-) -> tuple[float, float]:
-    """The squared bonus is the first, times the logarithm of the second."""
-    noise = exploration.noise[action]
-    weight = _FOR_JOB * variance + _FOR_MEAN * noise / exploration.experience[action]
-    return weight, 1.0 + rounds / len(exploration.trials) * variance / noise
+def _log(value: float, is_exact: bool) -> float:
+    """Or else a bound on it, ln(y) <= 2 (y^(1/4) - y^(-1/4)), that the processor works out for several at once."""
+    root = math.sqrt(math.sqrt(value))
+    return math.log(value) if is_exact else 2.0 * (root - 1.0 / root)
+
+
+@inlined
+def _bonus(
+    exploration: Exploration,
+    predictions: Predictions,
+    job: Job,
+    action: int,
+    variance: float,
+    rounds: float,
+    is_exact: bool,
+) -> float:
+    noise, experience = exploration.noise[action], exploration.experience[action]
+    neglect = rounds / len(exploration.trials) * variance / noise
+    square = (_FOR_JOB * variance + _FOR_MEAN * noise / experience) * _log(1.0 + neglect, is_exact)
+    square += (
+        _FOR_NEGLECT * variance * _log(max(neglect / (_NEGLECT * predictions.dimensions[0]), 1.0), is_exact)
+    )
+    on_level = (
+        predictions.level_neglect[action] * noise * (1.0 + predictions.n_observations[action]) / experience
+    )
+    bonus = math.sqrt(max(square, on_level)) + predictions.local_bonus[action]
+    return float(
+        exploration.boldness[0] * exploration.eagerness[action] * bonus
+        + job.rated.values[0, 0] * predictions.hope[action]
+    )
 
 
 @inlined
@@ -132,8 +192,7 @@ def narrow_bonuses(
         allowed = options.barred[action] == ALLOWED
         if explaining or (allowed and options.score[action] >= best - 2.0 * tie):
             variance = _variance(exploration, learner, predictions, job, action)
-            weight, neglect = _bonus_parts(exploration, action, variance, rounds)
-            options.bonus[action] = math.sqrt(weight * math.log(neglect))
+            options.bonus[action] = _bonus(exploration, predictions, job, action, variance, rounds, True)
             options.score[action] = (
                 options.estimate[action] + options.bonus[action] - options.priced_usage[action]
             )

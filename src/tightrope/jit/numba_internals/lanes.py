@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from tightrope.jit.state import Floats
+from tightrope.jit.state import Floats, Ints
 
 WIDTH = 8
 Lanes: TypeAlias = Floats
@@ -40,7 +40,7 @@ def _compiled_as(signature: Any, emit: Callable[..., Any]) -> Callable[[_Functio
 
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         arguments = [
-            context.make_array(kind)(context, builder, value).data if kind == _ARRAY else value
+            context.make_array(kind)(context, builder, value).data if isinstance(kind, types.Array) else value
             for kind, value in zip(signature.args, values, strict=True)
         ]
         result = emit(builder, *arguments)
@@ -111,6 +111,11 @@ def times(left: Lanes, right: Lanes) -> Lanes:
     return left * right
 
 
+@_compiled_as(_LANES(_LANES, _LANES), lambda builder, left, right: builder.fdiv(left, right))
+def over(left: Lanes, right: Lanes) -> Lanes:
+    return left / right
+
+
 @_compiled_as(_LANES(_LANES, _LANES, _LANES), _intrinsic("fmuladd"))
 def multiply_add(left: Lanes, right: Lanes, onto: Lanes) -> Lanes:
     return left * right + onto
@@ -124,3 +129,29 @@ def total(lanes: Lanes) -> float:
 @_compiled_as(_LANES(_LANES), _intrinsic("fabs"))
 def absolute(lanes: Lanes) -> Lanes:
     return np.abs(lanes)
+
+
+def _emit_gather(builder: Any, data: Any, positions: Any) -> Any:
+    lanes = _VECTOR(None)
+    for lane in map(_INDEX, range(WIDTH)):
+        position = builder.load(builder.gep(positions, [lane], inbounds=True))
+        lanes = builder.insert_element(
+            lanes, builder.load(builder.gep(data, [position], inbounds=True)), lane
+        )
+    return lanes
+
+
+@_compiled_as(_LANES(_ARRAY, types.Array(types.int64, 1, "C")), _emit_gather)
+def gather(array: Floats, positions: Ints) -> Lanes:
+    return array[positions[:WIDTH]]
+
+
+def _emit_between(builder: Any, lanes: Any, low: Any, high: Any) -> Any:
+    inside = builder.and_(builder.fcmp_ordered("<=", low, lanes), builder.fcmp_ordered("<=", lanes, high))
+    return builder.select(inside, _VECTOR([1.0] * WIDTH), _VECTOR([0.0] * WIDTH))
+
+
+@_compiled_as(_LANES(_LANES, _LANES, _LANES), _emit_between)
+def between(lanes: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    """1 or 0; for NaN, 0."""
+    return ((low <= lanes) & (lanes <= high)).astype(np.float64)

@@ -186,6 +186,16 @@ def _needs_room(state: Paced, job: Job) -> bool:
     return policy.needs_room(state.auto, job)
 
 
+@policy.forest_room.register(Paced)
+def _forest_room(state: Paced) -> Any:
+    return policy.forest_room(state.auto)
+
+
+@policy.move_actions.register(Paced)
+def _move_actions(state: Paced, moved: Ints) -> None:
+    policy.move_actions(state.auto, moved)
+
+
 @policy.learn_reward.register(Paced)
 def _learn_reward(state: Paced, job: Job, context: Floats, action: int, reward: float) -> None:
     policy.learn_reward(state.auto, job, context, action, reward)

@@ -1,0 +1,1 @@
+"""The learner of `auto`: beside other learners, under drift, on few ratings, and its cost in time."""

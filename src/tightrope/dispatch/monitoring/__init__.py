@@ -1,0 +1,1 @@
+"""What stands between a reward and the learner: a guard against wild values, and an alarm for drift."""
