@@ -86,7 +86,7 @@ def _check(forest: "Forest") -> None:
     waiting = [forest.branches[position] for position in range(growth.branches)]
     for position, each in enumerate(waiting):
         require(0 <= each.start < each.stop <= rows and position <= each.depth < DEEPEST, "growth")
-        require(0 <= each.node < growth.nodes and each.most_leaves >= 1, "growth")
+        require(0 <= each.node < growth.nodes <= nodes and 1 <= each.most_leaves <= nodes, "growth")
     to_come = sum(each.most_leaves for each in waiting)
     require(0 <= growth.leaves <= forest.leaves.shape[1] - to_come, "growth")
     require(growth.nodes + 2 * (to_come - len(waiting)) <= nodes, "growth")
@@ -223,6 +223,7 @@ def move_actions(forest: Forest, moved: Ints) -> None:
     """After its history was carried over to other actions. `moved` has each old one's new position, then RETIRED."""
     if len(forest.growth):
         forest.actions[:] = moved[forest.actions]
-        forest.growth[0].branches = 0
         new = np.setdiff1d(np.arange(forest.means.shape[1]), moved)
+        if len(new) or len(moved) != forest.means.shape[1] + 1:
+            forest.growth[0].branches = 0  # The tree that was growing has counted other actions.
         forest.leaves[:, :, :COUNT, new] = forest.rewards.sum() / max(forest.growth[0].filled, 1)
