@@ -136,8 +136,12 @@ class Model:
         doubt = np.linalg.inv(self.precisions) @ features @ features
         variances = self.noise * (optimism._FOR_JOB * doubt + optimism._FOR_MEAN / (1 + counts))
         neglect = (len(self.rewards) + 1) * doubt / self.actions
-        long_neglect = np.log((neglect / (optimism._NEGLECT * self.size)).clip(1))
-        squares = variances * np.log1p(neglect) + optimism._FOR_NEGLECT * self.noise * doubt * long_neglect
+        starvation = np.log(
+            ((len(self.rewards) + 1) / (self.actions * optimism._STARVED * (1 + counts))).clip(1)
+        )
+        squares = (
+            variances * np.log1p(neglect) + optimism._FOR_STARVED * self.noise / (1 + counts) * starvation
+        )
         return self.weights @ features, np.sqrt(squares)
 
     def learn(self, x, action, reward):

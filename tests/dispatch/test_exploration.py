@@ -37,6 +37,13 @@ def test_low_rates_do_not_lock_in():
     assert stuck == 0
 
 
+def test_unlucky_first_rewards_do_not_have_every_job_declined():
+    problem = cases.problem(actions=["a"], context={"x": "number"}, may_decline=True)
+    for seed in range(20):
+        x = np.random.default_rng(seed).uniform(-1, 1, 6000)
+        assert (options(problem, {"x": x, "reward_a": x}) == (x < 0))[3000:].mean() > 0.9
+
+
 def test_a_job_that_will_not_be_rated_takes_the_best_estimate():
     router, bonuses = tr.Dispatcher(ACTIONS, rated="judged"), {True: [], False: []}
     for row in rated_rarely(0, [0.3, 0.4, 0.5, 0.5, 0.6, 0.7], 2000).to_dicts():

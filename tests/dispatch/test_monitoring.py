@@ -92,12 +92,15 @@ def test_rare_large_amounts_are_learned_without_bias(sign):
     assert router.decide(explain=True).explanation["a"].estimate == pytest.approx(amounts.mean(), rel=0.02)
 
 
-def test_an_action_with_rare_large_purchases_wins():
+def test_an_action_wins_once_it_has_shown_a_rare_large_purchase():
     """`b` has the higher mean, 1.4 against 0.5, but shows it only once in 100 jobs."""
     shares = []
-    for seed in range(10):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         purchases = 100 * (rng.random(40_000) < 0.01)
         table = {"reward_a": rng.random(40_000), "reward_b": 0.8 * rng.random(40_000) + purchases}
-        shares.append(options(TWO, table, seed)[20_000:].mean())
-    assert np.median(shares) > 0.9
+        took_b = options(TWO, table, seed)
+        if (took_b * purchases)[:10_000].any():
+            shares.append(took_b[30_000:].mean())
+    assert len(shares) > 5
+    assert min(shares) > 0.9

@@ -22,6 +22,8 @@ class Gate:
     product: float
     fine_moment: float
     coarse_moment: float
+    fine_scatter: float
+    coarse_scatter: float
     noise: float
     fine_weight: float
     coarse_weight: float
@@ -30,11 +32,10 @@ class Gate:
 
 
 @inlined
-def _weight(moment: float, square: float, product: float, other: float, noise: float) -> float:
-    evidence, variance = moment - product * other, _GATE**2 * noise * square
-    if evidence <= 0.0 or evidence * evidence <= variance:
+def _weight(evidence: float, variance: float, square: float, other: float) -> float:
+    if evidence <= 0.0 or evidence * evidence <= _GATE**2 * variance:
         return 0.0
-    return min((evidence - variance / evidence) / (square + noise), 1.0 - other)
+    return min((evidence - _GATE**2 * variance / evidence) / square, 1.0 - other)
 
 
 @kernel
@@ -49,18 +50,22 @@ def learn(gate: Gate, error: float, fine: float, coarse: float, memory: float) -
     gate.product = kept * gate.product + fine * coarse
     gate.fine_moment = kept * gate.fine_moment + fine * error
     gate.coarse_moment = kept * gate.coarse_moment + coarse * error
+    gate.fine_scatter = kept * gate.fine_scatter + (fine * surprise) ** 2
+    gate.coarse_scatter = kept * gate.coarse_scatter + (coarse * surprise) ** 2
     gate.noise += (surprise * surprise - gate.noise) / gate.total
+    # The scatter is the robust (sandwich) variance, by which one lucky rare reward is not taken for evidence.
+    fine_variance = max(gate.noise * gate.fine_square, gate.fine_scatter)
+    coarse_variance = max(gate.noise * gate.coarse_square, gate.coarse_scatter)
     for _ in range(2):
-        gate.fine_weight = _weight(
-            gate.fine_moment, gate.fine_square, gate.product, gate.coarse_weight, gate.noise
-        )
+        evidence = gate.fine_moment - gate.product * gate.coarse_weight
+        gate.fine_weight = _weight(evidence, fine_variance, gate.fine_square + gate.noise, gate.coarse_weight)
+        evidence = gate.coarse_moment - gate.product * gate.fine_weight
         gate.coarse_weight = _weight(
-            gate.coarse_moment, gate.coarse_square, gate.product, gate.fine_weight, gate.noise
+            evidence, coarse_variance, gate.coarse_square + gate.noise, gate.fine_weight
         )
-    promise = (_STAYS_AWAKE if gate.is_awake else _GATE) * math.sqrt(gate.noise)
-    gate.is_awake = gate.fine_moment > promise * math.sqrt(
-        gate.fine_square
-    ) or gate.coarse_moment > promise * math.sqrt(gate.coarse_square)
+    promise = _STAYS_AWAKE if gate.is_awake else _GATE
+    gate.is_awake = gate.fine_moment > promise * math.sqrt(fine_variance)
+    gate.is_awake |= gate.coarse_moment > promise * math.sqrt(coarse_variance)
     return surprise
 
 

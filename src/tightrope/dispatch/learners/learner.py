@@ -61,8 +61,6 @@ class Predictions(NamedTuple):
     """By action: for having few rewards on jobs near this one."""
     hope: Floats
     """By action: how much better it may be than it looks, when it is due another chance."""
-    dimensions: Floats
-    """One number: how many features a job has."""
     outcome_of: Ints
     """For each late constraint, the outcome that predicts its usage."""
 
@@ -84,7 +82,6 @@ def new_predictions(job: Job) -> Predictions:
         level_neglect=level_neglect,
         local_bonus=local_bonus,
         hope=hope,
-        dimensions=np.ones(1),
         outcome_of=outcomes_of(job),
     )
 

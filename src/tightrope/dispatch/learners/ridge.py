@@ -250,7 +250,6 @@ def _predict(ridge: Ridge, job: Job, predictions: Predictions) -> None:
             for outcome in range(1, len(model.outcomes)):
                 if not model.is_bill[outcome]:
                     _bound_doubt(ridge, predictions, outcome, action)
-    predictions.dimensions[0] = layout.head_size + layout.lengths[1]
     if job.categories:
         _note_neglect(ridge, job, predictions)
 

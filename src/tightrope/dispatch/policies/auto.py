@@ -158,6 +158,8 @@ def note_choice(state: Auto, job: Job, ledger: Ledger, action: int) -> None:
     if action < len(state.exploration.trials):
         state.exploration.trials[action].chosen += job.rated.values[0, 0]
         state.exploration.trials[action].waiting += 1.0
+    else:
+        state.exploration.declines[0] += 1.0
 
 
 @policy.learn_reward.register(Auto)

@@ -1,12 +1,14 @@
 """Each action's exploration bonus, and the trials that no bad luck can take from it.
 
 In round t, among A actions, one with n observations, noise s^2 and variance s^2 u for this job gets the bonus
-s sqrt((0.25 u + 0.5 / n) ln(1 + t u / A)). The logarithm grows where an action has been neglected, be it
+s sqrt((0.25 u + 0.35 / n) ln(1 + t u / A)). The logarithm grows where an action has been neglected, be it
 only for this kind of job. Varied jobs explore the slopes for free, so they weigh less than the mean does.
 """
 
 import math
 from typing import Annotated, NamedTuple
+
+import numpy as np
 
 from tightrope.dispatch.core.job import Job, expected_usage, usage_size
 from tightrope.dispatch.core.options import ALLOWED, Options
@@ -15,10 +17,10 @@ from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
 from tightrope.numerics.symmetric import vectors
-from tightrope.persistence.parts import stored
+from tightrope.persistence.parts import added, stored
 
-_FOR_JOB, _FOR_MEAN = 0.25, 0.5
-_NEGLECT, _FOR_NEGLECT = 10.0, 2.0
+_FOR_JOB, _FOR_MEAN = 0.25, 0.35
+_STARVED, _FOR_STARVED = 7.0, 2.0
 """An action that has had under one part in so many of an even share gets the full bonus of UCB, against lock-in."""
 _EAGERNESS = 1.5
 """The bonus of a dear action is so much larger while its budget has no price, since the money would go unspent."""
@@ -26,6 +28,8 @@ _RATED_BOLDNESS = 1.25
 """Where hardly any job is rated and it is known which, their bonuses are larger by so many times their size."""
 _PRIOR_REWARDS = 200.0
 """The share of jobs that get a reward is taken to be 1 until many more than these show otherwise."""
+_GAP_WEIGHT = 4.0
+"""How far an action falls short of declining counts as so many observations of its noise."""
 _TRIALS = 0.5
 """Each action is tried at least this many times the logarithm of the round."""
 _TRIAL_SHARE, _TRIAL_ADVANCE = 0.05, 200.0
@@ -37,9 +41,11 @@ class Trials:
     waiting: float
 
 
-@stored("exploration")
+@stored("exploration", migrations=[added("declines")])
 class Exploration(NamedTuple):
     trials: Annotated[Records[Trials], Kept("action")]
+    declines: Annotated[Floats, Kept()]
+    """One number."""
     eagerness: Floats
     """Per action: what its bonus is multiplied by."""
     boldness: Floats
@@ -56,6 +62,7 @@ def new_exploration(predictions: Predictions, actions: int) -> Exploration:
     outcomes = len(predictions.noise)
     return Exploration(
         records(Trials, actions),
+        np.zeros(1),
         vectors(actions),
         vectors(1),
         vectors(actions),
@@ -66,8 +73,8 @@ def new_exploration(predictions: Predictions, actions: int) -> Exploration:
 
 @inlined
 def pace(exploration: Exploration, job: Job, rewards: float, rounds: float) -> float:
-    """Spend exploration only on jobs that can teach. Returns how many of the rounds bring a reward."""
-    share = min((rewards + 1.0 + _PRIOR_REWARDS) / (rounds + _PRIOR_REWARDS), 1.0)
+    """Spend exploration only on jobs that can teach. Returns the rounds, less those that lacked a reward."""
+    share = min((rewards + exploration.declines[0] + 1.0 + _PRIOR_REWARDS) / (rounds + _PRIOR_REWARDS), 1.0)
     extra = _RATED_BOLDNESS * (1.0 - share) if len(job.rated.sources) else 0.0
     exploration.boldness[0] = job.rated.values[0, 0] * (1.0 + extra)
     return rounds * share
@@ -92,6 +99,11 @@ def bound_bonuses(
     coming = (rewarded / (rewarded + waiting)) ** 2
     for action in range(actions):
         options.estimate[action] = predictions.reward[action]
+        if options.may_decline:
+            # A few poor rewards that happen to be alike must not have every later job declined.
+            gap = max(job.decline_reward - predictions.reward[action], 0.0)
+            least = gap * gap * _GAP_WEIGHT / (_GAP_WEIGHT + predictions.n_observations[action])
+            predictions.noise[REWARD, action] = max(predictions.noise[REWARD, action], least)
         exploration.noise[action] = predictions.noise[REWARD, action]
         options.bonus[action] = predictions.noise[REWARD, action] * predictions.doubt_bound[REWARD, action]
         exploration.experience[action] = (
@@ -139,9 +151,8 @@ def _bonus(
     noise, experience = exploration.noise[action], exploration.experience[action]
     neglect = rounds / len(exploration.trials) * variance / noise
     square = (_FOR_JOB * variance + _FOR_MEAN * noise / experience) * _log(1.0 + neglect, is_exact)
-    square += (
-        _FOR_NEGLECT * variance * _log(max(neglect / (_NEGLECT * predictions.dimensions[0]), 1.0), is_exact)
-    )
+    starvation = rounds / (len(exploration.trials) * _STARVED * experience)
+    square += _FOR_STARVED * noise / experience * _log(max(starvation, 1.0), is_exact)
     on_level = (
         predictions.level_neglect[action] * noise * (1.0 + predictions.n_observations[action]) / experience
     )
