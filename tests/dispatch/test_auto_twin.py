@@ -103,16 +103,21 @@ class Model:
         variances = np.linalg.inv(self.precisions).diagonal(axis1=1, axis2=2)
         shared_variances, alone = covariance.diagonal()[-slopes:], (1 - variances[:, 1:] / self.own).clip(0)
         determined = np.sum(alone * (1 - alone * shared_variances / self.own).clip(0), axis=0)
-        self.own = self.next_variances(np.sum(((own[:, 1:] - shared) @ fit) ** 2, axis=0), determined)
-        self.shared = self.next_variances((shared @ fit) ** 2, (1 - shared_variances / self.shared).clip(0))
+        self.own = self.next_variances(
+            self.own, np.sum(((own[:, 1:] - shared) @ fit) ** 2, axis=0), determined
+        )
+        self.shared = self.next_variances(
+            self.shared, (shared @ fit) ** 2, (1 - shared_variances / self.shared).clip(0)
+        )
         self.move_line(self.weights[:, 0] - means, (1 - variances[:, 0] * self.noise / self.between).clip(0))
         self.wait = max(seen / learner._REBUILD_GROWTH, min(seen, size / 2), 1)
 
-    def next_variances(self, squares, determined):
+    def next_variances(self, old, squares, determined):
         pooled = np.zeros(len(squares))
         for pool in self.pools:
             lean = evidence._POOL_LEAN
             pooled[pool] = (squares[pool].sum() + lean * self.first[pool]) / (determined[pool].sum() + lean)
+            pooled[pool] = np.exp(np.log([pooled[pool][0], *old[pool]]).mean())
         return (squares + evidence._NUMBER_LEAN * pooled) / (determined + evidence._NUMBER_LEAN)
 
     def move_line(self, deviations, known):

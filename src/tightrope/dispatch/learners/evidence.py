@@ -302,9 +302,15 @@ def _update_priors(priors: Priors, features: Features, outcome: int) -> None:
             sums[1, _pool(priors, features, i)] += priors.determined[part, i]
         for pool in range(len(pools)):
             pools[pool] = min(max(sums[0, pool] / sums[1, pool], _SMALLEST), _LARGEST)
+        # Numbers lean on a geometric mean, so that one strong slope does not widen the priors of all the useless ones.
+        for pool in range(len(pools)):
+            sums[0, pool], sums[1, pool] = math.log(pools[pool]), 1.0
+        for i in range(1, features.first_level):
+            sums[0, _pool(priors, features, i)] += math.log(priors.variances[outcome, part, i])
+            sums[1, _pool(priors, features, i)] += 1.0
         for i in range(1, size):
-            lean = _NUMBER_LEAN if i < features.first_level else _LEVEL_LEAN
-            squares = priors.squares[part, i] + lean * pools[_pool(priors, features, i)]
+            lean, pool = _NUMBER_LEAN if i < features.first_level else _LEVEL_LEAN, _pool(priors, features, i)
+            squares = priors.squares[part, i] + lean * math.exp(sums[0, pool] / sums[1, pool])
             variance = squares / (priors.determined[part, i] + lean)
             priors.variances[outcome, part, i] = min(max(variance, _SMALLEST), _LARGEST)
 
