@@ -55,6 +55,23 @@ def test_steady_rewards_raise_no_alarm(draw):
         assert policy.WORSE not in [kind for kind, _, _ in policy.take_news(engine.state.policy)]
 
 
+@pytest.mark.parametrize("falls", [False, True])
+def test_beside_a_forest_the_alarm_is_raised_only_by_a_fall(falls):
+    rng, actions = np.random.default_rng(0), list("abcd")
+    rows = rng.normal(size=(8, 60_000))
+    chances = 0.2 + 0.6 * ((rows[0] > 0) + 2 * (rows[1] > 0) == np.arange(4)[:, None])
+    chances[2, 55_000:] *= 0.6 if falls else 1.0
+    context = {f"x{i}": column for i, column in enumerate(rows)}
+    rewards = {
+        f"reward_{name}": 1.0 * (rng.random(60_000) < each)
+        for name, each in zip(actions, chances, strict=True)
+    }
+    problem = cases.problem(actions=actions, context=dict.fromkeys(context, "number"))
+    engine, _, _ = next(replays(problem, context | rewards))
+    alarmed = [action for kind, action, _ in policy.take_news(engine.state.policy) if kind == policy.WORSE]
+    assert 2 in alarmed if falls else alarmed == []
+
+
 def test_an_alarm_is_logged_once_and_outlives_a_save_and_a_new_action(caplog, tmp_path):
     router, _ = cases.live(TWO, clicks(0, (3000, 0.9, 0.5), (1000, 0.2, 0.5)))
     assert caplog.text.count("action 'a' has got worse") == 1

@@ -25,6 +25,8 @@ class Gate:
     fine_scatter: float
     coarse_scatter: float
     noise: float
+    bias: float
+    """The blend's mean error. Noisy leaves flatter whichever action they make win: the winner's curse."""
     fine_weight: float
     coarse_weight: float
     is_awake: bool
@@ -40,7 +42,7 @@ def _weight(evidence: float, variance: float, square: float, other: float) -> fl
 
 @kernel
 def learn(gate: Gate, error: float, fine: float, coarse: float, memory: float) -> float:
-    """All three are differences from the ridge's prediction. Returns the error of the blend."""
+    """All three are differences from the ridge's prediction. Returns the error of the blend, less its usual one."""
     surprise = error - gate.fine_weight * fine - gate.coarse_weight * coarse
     gate.observations += 1.0
     kept = max(1.0 - 2.0 / min(gate.observations, 2.0 * memory, _LONGEST_MEMORY), 0.0)
@@ -52,6 +54,7 @@ def learn(gate: Gate, error: float, fine: float, coarse: float, memory: float) -
     gate.coarse_moment = kept * gate.coarse_moment + coarse * error
     gate.fine_scatter = kept * gate.fine_scatter + (fine * surprise) ** 2
     gate.coarse_scatter = kept * gate.coarse_scatter + (coarse * surprise) ** 2
+    gate.bias += (surprise - gate.bias) / gate.total
     gate.noise += (surprise * surprise - gate.noise) / gate.total
     # The scatter is the robust (sandwich) variance, by which one lucky rare reward is not taken for evidence.
     fine_variance = max(gate.noise * gate.fine_square, gate.fine_scatter)
@@ -66,7 +69,7 @@ def learn(gate: Gate, error: float, fine: float, coarse: float, memory: float) -
     promise = _STAYS_AWAKE if gate.is_awake else _GATE
     gate.is_awake = gate.fine_moment > promise * math.sqrt(fine_variance)
     gate.is_awake |= gate.coarse_moment > promise * math.sqrt(coarse_variance)
-    return surprise
+    return surprise - gate.bias if gate.fine_weight + gate.coarse_weight else surprise
 
 
 @inlined

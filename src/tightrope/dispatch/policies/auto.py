@@ -155,11 +155,7 @@ def note_choice(state: Auto, job: Job, ledger: Ledger, action: int) -> None:
     learner.observe(state.learner, job, ledger)
     if job.rated.values[0, 0]:
         monitor.note_choice(state.monitor, action)
-    if action < len(state.exploration.trials):
-        state.exploration.trials[action].chosen += job.rated.values[0, 0]
-        state.exploration.trials[action].waiting += 1.0
-    else:
-        state.exploration.declines[0] += 1.0
+    exploration.note_choice(state.exploration, job, action)
 
 
 @policy.learn_reward.register(Auto)

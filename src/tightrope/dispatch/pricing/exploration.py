@@ -8,8 +8,6 @@ only for this kind of job. Varied jobs explore the slopes for free, so they weig
 import math
 from typing import Annotated, NamedTuple
 
-import numpy as np
-
 from tightrope.dispatch.core.job import Job, expected_usage, usage_size
 from tightrope.dispatch.core.options import ALLOWED, Options
 from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, doubt
@@ -17,7 +15,7 @@ from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
 from tightrope.numerics.symmetric import vectors
-from tightrope.persistence.parts import added, stored
+from tightrope.persistence.parts import added, require, stored
 
 _FOR_JOB, _FOR_MEAN = 0.25, 0.35
 _STARVED, _FOR_STARVED = 7.0, 2.0
@@ -36,16 +34,26 @@ _TRIAL_SHARE, _TRIAL_ADVANCE = 0.05, 200.0
 """One action's trials may use this share of the allowance so far, and of so many more rounds'."""
 
 
+class Jobs:
+    decided: float
+    unrated: float
+    """Those known beforehand to bring no reward."""
+    declined: float
+
+
 class Trials:
     chosen: float
     waiting: float
 
 
-@stored("exploration", migrations=[added("declines")])
+def _check(exploration: "Exploration") -> None:
+    require(0.0 <= exploration.jobs[0].unrated <= exploration.jobs[0].decided, "counts of jobs")
+
+
+@stored("exploration", check=_check, migrations=[added("jobs.decided", "jobs.unrated", "jobs.declined")])
 class Exploration(NamedTuple):
     trials: Annotated[Records[Trials], Kept("action")]
-    declines: Annotated[Floats, Kept()]
-    """One number."""
+    jobs: Annotated[Records[Jobs], Kept()]
     eagerness: Floats
     """Per action: what its bonus is multiplied by."""
     boldness: Floats
@@ -62,7 +70,7 @@ def new_exploration(predictions: Predictions, actions: int) -> Exploration:
     outcomes = len(predictions.noise)
     return Exploration(
         records(Trials, actions),
-        np.zeros(1),
+        records(Jobs),
         vectors(actions),
         vectors(1),
         vectors(actions),
@@ -74,10 +82,23 @@ def new_exploration(predictions: Predictions, actions: int) -> Exploration:
 @inlined
 def pace(exploration: Exploration, job: Job, rewards: float, rounds: float) -> float:
     """Spend exploration only on jobs that can teach. Returns the rounds, less those that lacked a reward."""
-    share = min((rewards + exploration.declines[0] + 1.0 + _PRIOR_REWARDS) / (rounds + _PRIOR_REWARDS), 1.0)
-    extra = _RATED_BOLDNESS * (1.0 - share) if len(job.rated.sources) else 0.0
+    jobs = exploration.jobs[0]
+    extra = _RATED_BOLDNESS * jobs.unrated / max(jobs.decided, 1.0)
     exploration.boldness[0] = job.rated.values[0, 0] * (1.0 + extra)
-    return rounds * share
+    if jobs.unrated:
+        return max(rounds * (1.0 - jobs.unrated / jobs.decided), 1.0)
+    return rounds * min((rewards + jobs.declined + 1.0 + _PRIOR_REWARDS) / (rounds + _PRIOR_REWARDS), 1.0)
+
+
+@inlined
+def note_choice(exploration: Exploration, job: Job, option: int) -> None:
+    jobs, rated = exploration.jobs[0], job.rated.values[0, 0]
+    jobs.decided, jobs.unrated = jobs.decided + 1.0, jobs.unrated + 1.0 - rated
+    if option < len(exploration.trials):
+        exploration.trials[option].chosen += rated
+        exploration.trials[option].waiting += 1.0
+    else:
+        jobs.declined += 1.0
 
 
 @kernel
