@@ -141,9 +141,8 @@ class Model:
         doubt = np.linalg.inv(self.precisions) @ features @ features
         variances = self.noise * (optimism._FOR_JOB * doubt + optimism._FOR_MEAN / (1 + counts))
         neglect = (len(self.rewards) + 1) * doubt / self.actions
-        starvation = np.log(
-            ((len(self.rewards) + 1) / (self.actions * optimism._STARVED * (1 + counts))).clip(1)
-        )
+        tolerance = 1.5 + (optimism._TOLERANCE - 1.5) * 100 / (101 + counts)
+        starvation = np.log(((len(self.rewards) + 1) / (self.actions * tolerance * (1 + counts))).clip(1))
         squares = (
             variances * np.log1p(neglect) + optimism._FOR_STARVED * self.noise / (1 + counts) * starvation
         )

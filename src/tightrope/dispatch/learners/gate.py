@@ -69,7 +69,7 @@ def learn(gate: Gate, error: float, fine: float, coarse: float, memory: float) -
     promise = _STAYS_AWAKE if gate.is_awake else _GATE
     gate.is_awake = gate.fine_moment > promise * math.sqrt(fine_variance)
     gate.is_awake |= gate.coarse_moment > promise * math.sqrt(coarse_variance)
-    return surprise - gate.bias if gate.fine_weight + gate.coarse_weight else surprise
+    return surprise - min(gate.bias, 0.0) if gate.fine_weight + gate.coarse_weight else surprise
 
 
 @inlined

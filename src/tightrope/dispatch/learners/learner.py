@@ -18,6 +18,7 @@ from tightrope.numerics.symmetric import vectors
 from tightrope.persistence.parts import stored
 
 REWARD = 0
+_LEAST_TOLERANCE, _MANY = 1.5, 100.0
 
 Learner: TypeAlias = Any
 """Compiled code picks an operation's implementation by the state's class, so this is any such state."""
@@ -149,6 +150,16 @@ def rounds_remembered(learner: Learner) -> float:
 def needs_room(learner: Learner, job: Job) -> bool:
     """Must the state be rebuilt with more room for levels before the next job?"""
     return False
+
+
+@inlined
+def starvation(even_share: float, count: float, tolerance: float) -> float:
+    """Above 1 if an action has had too little of an even share of some jobs, and so gets the full bonus of UCB.
+
+    With few rewards it may have `tolerance` times less. One that has had hundreds is nearly as good as the best,
+    so trying it costs little, and it is owed more.
+    """
+    return even_share / (count * (_LEAST_TOLERANCE + (tolerance - _LEAST_TOLERANCE) / (1.0 + count / _MANY)))
 
 
 @inlined

@@ -25,8 +25,7 @@ _REBUILD_GROWTH = 6.0
 _LONGEST_WAIT = 20_000
 """Observations between rebuilds."""
 _ROWS_OF_ALL_ACTIONS = 16
-_LEVEL_CLAIM, _LEVEL_BONUS = 15.0, 2.0
-"""An action is neglected on a level if it has had under one part in so many of an even share of it."""
+_LEVEL_TOLERANCE, _LEVEL_BONUS = 15.0, 2.0
 
 
 class Progress:
@@ -220,14 +219,14 @@ def _note_neglect(ridge: Ridge, job: Job, predictions: Predictions) -> None:
     """A level's prior may be far too narrow for one action. So each keeps a claim to a small part of its jobs."""
     layout, gram, actions = ridge.features, ridge.regression.gram[REWARD], job.account_of.shape[1]
     for i in range(layout.first_level - layout.head_size, layout.lengths[1]):
-        at, due = row_start(layout.tail[i]), 0.0
+        at, even_share = row_start(layout.tail[i]), 0.0
         for action in range(actions):
-            due += gram[action, at]
-        due /= actions * _LEVEL_CLAIM
+            even_share += gram[action, at] / actions
         for action in range(actions):
             count = gram[action, at] + 1.0
-            if count < due:
-                neglect = _LEVEL_BONUS * math.log(due / count) / count
+            starved = learner.starvation(even_share, count, _LEVEL_TOLERANCE)
+            if starved > 1.0:
+                neglect = _LEVEL_BONUS * math.log(starved) / count
                 predictions.level_neglect[action] = max(predictions.level_neglect[action], neglect)
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 
 from tightrope.dispatch.core.job import Job, expected_usage, usage_size
 from tightrope.dispatch.core.options import ALLOWED, Options
-from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, doubt
+from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions, doubt, starvation
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Kept, Records, records
 from tightrope.ledger.accounts import Ledger
@@ -18,8 +18,7 @@ from tightrope.numerics.symmetric import vectors
 from tightrope.persistence.parts import added, require, stored
 
 _FOR_JOB, _FOR_MEAN = 0.25, 0.35
-_STARVED, _FOR_STARVED = 7.0, 2.0
-"""An action that has had under one part in so many of an even share gets the full bonus of UCB, against lock-in."""
+_TOLERANCE, _FOR_STARVED = 8.0, 2.0
 _EAGERNESS = 1.5
 """The bonus of a dear action is so much larger while its budget has no price, since the money would go unspent."""
 _RATED_BOLDNESS = 1.25
@@ -172,8 +171,8 @@ def _bonus(
     noise, experience = exploration.noise[action], exploration.experience[action]
     neglect = rounds / len(exploration.trials) * variance / noise
     square = (_FOR_JOB * variance + _FOR_MEAN * noise / experience) * _log(1.0 + neglect, is_exact)
-    starvation = rounds / (len(exploration.trials) * _STARVED * experience)
-    square += _FOR_STARVED * noise / experience * _log(max(starvation, 1.0), is_exact)
+    starved = starvation(rounds / len(exploration.trials), experience, _TOLERANCE)
+    square += _FOR_STARVED * noise / experience * _log(max(starved, 1.0), is_exact)
     on_level = (
         predictions.level_neglect[action] * noise * (1.0 + predictions.n_observations[action]) / experience
     )
