@@ -12,13 +12,14 @@ import numpy as np
 import polars as pl
 
 import tightrope as tr
+from tightrope.backtesting.api import prepare
 from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
 from tightrope.dispatch.engine import Engine
 from tightrope.tables.reader import read_table
 
 PROBLEM = Path(__file__).parents[2] / "shared" / "problems" / "llm-two-models.toml"
 LIVE_RUNS = 400
-LEAST_COVERAGE, MOST_WIDTH = 0.9, 1.5
+LEAST_COVERAGE, MOST_WIDTH = 0.92, 1.3
 
 
 def chance_of_large(table: pl.DataFrame, skewed: bool) -> np.ndarray:
@@ -41,7 +42,8 @@ def estimate(
         reward=np.where(large, drawn[f"reward_{large_name}"], drawn[f"reward_{small_name}"]),
     )
     logged = {"logged": {"action": "action", "probability": "chance"}}
-    result = tr.backtest(problem.replace(reward="reward", data=logged, seed=seed), log)
+    problem = problem.replace(reward="reward", data=logged, seed=seed)
+    result = prepare(problem, log).play(problem)
     assert result.log is not None
     intervals = result.log.objective, result.log.usage["spend"]
     return result.rounds, [[each.estimate, each.low, each.high] for each in intervals]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -75,6 +76,8 @@ def play_in_full(replay: Replay, progress: Callable[[int, int], None] | None = N
 
     problem = replay.problem
     result = replay.play(problem, progress or (lambda done, total: None))
+    if problem.kind == "dispatch":
+        result = replace(result, rules=dict(replay.simple_rules(result)))
     played = result.rounds if result.log is None else result.log.rows
     if problem.horizon not in (None, played):
         result.notes.append(

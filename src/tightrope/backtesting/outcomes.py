@@ -13,6 +13,8 @@ class Outcomes:
     """(N,) how many rounds each row was played."""
     rewards: Floats
     """(N, A), always to be maximised: a cost is negated."""
+    rated: Flags | None = None
+    """(N, A) which rewards are known; None if all are. The others are their action's mean."""
     usage: Floats
     """(N, C, A), in the signs that the user gave."""
     offered: Flags

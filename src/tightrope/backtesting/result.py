@@ -8,9 +8,39 @@ import polars as pl
 
 from tightrope.backtesting.keys import KeyResults
 from tightrope.backtesting.trace import Trace
+from tightrope.problem import Problem
 from tightrope.types import AccountStatement, KeySummary
 
 _MOST_KEYS, _NEAREST_KEYS = 1000, 100
+
+
+@dataclass(frozen=True)
+class Interval:
+    """An estimate of a mean per round, with its 95% interval."""
+
+    estimate: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Periods:
+    """How an account with a calendar limit fared, period by period.
+
+    Attributes
+    ----------
+    per
+        The period, as the constraint states it.
+    count, missed
+        The periods that were judged, and those that ended beyond the limit, whatever they inherited or later repaid.
+    worst_shortfall
+        The most by which one did.
+    """
+
+    per: str
+    count: int
+    missed: int
+    worst_shortfall: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,15 +51,10 @@ class Yardstick:
     """Its total reward or cost."""
     shortfall: dict[str, float] = field(default_factory=dict)
     """The accounts that it ends behind on, and by how much."""
-
-
-@dataclass(frozen=True)
-class Interval:
-    """An estimate of a mean per round, with its 95% interval."""
-
-    estimate: float
-    low: float
-    high: float
+    periods: dict[str, Periods] = field(default_factory=dict)
+    """For the accounts with a calendar limit."""
+    lead: Interval | None = None
+    """The policy's mean less its own, where both are estimates."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,10 +120,16 @@ class Result:
     goal
         What `objective` measures: a "reward", maximised, or a "cost", minimised.
     hindsight
-        The best total with every outcome known; None if no plan meets the limits.
+        The best total with every outcome known; None if no plan meets the limits, or many outcomes are unknown.
+    interval
+        For the mean a round, if some rewards are unknown or the table is a log.
     yardsticks
         For dispatch "best_fixed_mix" and "offline_model"; for allocate "resolve_last_round", or with
         `known="before"` "resolve_this_round". One that cannot meet the limits at all is left out.
+    rules
+        Dispatch: simple rules, such as "At random", played behind the same hard limits.
+    periods
+        For each account with a calendar limit, the periods that it missed.
     constraints
         Each account at the end of the run. Those of keys, such as "team[search]", come last.
     keys
@@ -130,6 +161,9 @@ class Result:
     hindsight: float | None
     yardsticks: dict[str, Yardstick]
     constraints: dict[str, AccountStatement]
+    interval: Interval | None = None
+    rules: dict[str, Yardstick] = field(default_factory=dict)
+    periods: dict[str, Periods] = field(default_factory=dict)
     keys: dict[str, KeySummary] = field(default_factory=dict)
     pooled: dict[str, list[str]] = field(default_factory=dict)
     infeasible: list[str]
@@ -147,8 +181,13 @@ class Result:
 
         Of more than 1,000 keys, `constraints` has only each constraint's 100 that are nearest their limits.
         """
-        fields = asdict(replace(condensed(self), _trace=None))
-        hidden = ("decisions", "_trace", "_keys", *(name for name in ("keys", "pooled") if not fields[name]))
+        rules = {
+            name: Yardstick(objective=rule.objective, shortfall=rule.shortfall, periods=rule.periods)
+            for name, rule in self.rules.items()
+        }
+        fields = asdict(replace(condensed(self), rules=rules, _trace=None))
+        optional = ("interval", "rules", "periods", "keys", "pooled")
+        hidden = ("decisions", "_trace", "_keys", *(name for name in optional if not fields[name]))
         return {name: value for name, value in fields.items() if name not in hidden}
 
 
@@ -164,6 +203,16 @@ def unkeyed(result: Result) -> dict[str, AccountStatement]:
 def allowance_of(result: Result, name: str) -> float:
     """Of an account, or of all the keys of a constraint."""
     return (result.keys.get(name) or result.constraints[name]).allowance
+
+
+def shortfalls_of(result: Result, problem: Problem) -> dict[str, float]:
+    """The accounts that ended behind. A window, or a key's period, cannot make up for it later, so its worst counts."""
+    found = {name: account.shortfall for name, account in result.constraints.items()}
+    for name, rule in problem.constraints.items():
+        if rule.on_calendar and (rule.rolling or rule.by):
+            names = keys_of(result)[name].accounts if name in keys_of(result) else [name]
+            found |= {each: result.constraints[each].worst_shortfall for each in names if each in found}
+    return {name: amount for name, amount in found.items() if amount}
 
 
 def condensed(result: Result) -> Result:

@@ -170,6 +170,8 @@ class Engine(runtime.Engine):
             periods.open_periods(
                 self.ledger, accounts_of(self.problem), time, self.state.job.allowance.values[0]
             )
+            if self.on_new_period:
+                self.on_new_period(self)
         else:
             self.resize()
 

@@ -1,10 +1,12 @@
 """A backtest as one page: what was gained, whether the limits held, and what other limits would buy."""
 
 from pathlib import Path
+from typing import cast
 
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.reruns import rerun
 from tightrope.backtesting.result import Interval, Result
+from tightrope.backtesting.rules import Rule
 from tightrope.memory import require_memory
 from tightrope.problem.dispatch import context_columns
 from tightrope.report import page, verdict
@@ -32,10 +34,10 @@ def write_report(
         "play fewer rounds, or leave out --report",
     )
     categories = {column: replay.table.values_of(column, result.decisions["row"]) for column in columns}
-    title = f"Backtest of {name}"
+    title, rules = f"Backtest of {name}", cast(dict[str, Rule], result.rules)
     parts = [
         _opening(f"{title} on {Path(replay.table.name).name}", result),
-        objective_section(result, problem, replay.simple_rules(result), reruns),
+        objective_section(result, problem, rules or replay.simple_rules(result), reruns),
         _log_section(result),
         keys_section(result, problem),
         limits_section(result, problem),
@@ -64,16 +66,20 @@ def _key_figures(result: Result) -> list[tuple[str, str, str]]:
     figures = [
         (f"Total {goal}", figure(result.objective), f"{figure(result.objective / result.rounds)} a round")
     ]
-    if keys := [key for key in verdict.YARDSTICKS if key in result.yardsticks]:
-        gain = result.objective - result.yardsticks[keys[0]].objective
+    if found := verdict.rival(result):
+        name, rival = found
+        gain, against = result.objective - rival.objective, f"against {name}"
         words = ("Reward lost", "Reward gained") if goal == "reward" else ("Cost saved", "Extra cost")
-        against = f"against {verdict.YARDSTICKS[keys[0]]}{verdict.caveat(result, keys[0])}"
-        if (log := result.log) is not None:
-            against += (
-                f", give or take {figure((log.objective.high - log.objective.estimate) * result.rounds, 2)}"
-            )
+        if rival.lead is not None:
+            against += f", give or take {figure((rival.lead.high - rival.lead.estimate) * result.rounds, 2)}"
         figures.append((words[gain > 0], figure(abs(gain), 3), against))
-    if accounts:
+    if missed := verdict.missed_periods(result.periods):
+        met = sum(
+            not a.shortfall and not (name in result.periods and result.periods[name].missed)
+            for name, a in result.constraints.items()
+        )
+        figures.append(("Limits met", f"{met:,} of {len(accounts):,}", f"missed {missed}"))
+    elif accounts:
         met, dipped = sum(not a.shortfall for a in accounts), sum(a.worst_shortfall > 0 for a in accounts)
         throughout = f"{dipped:,} dipped on the way" if dipped else "no dip on the way"
         figures.append(("Limits met at the end", f"{met:,} of {len(accounts):,}", throughout))
@@ -86,7 +92,7 @@ def _log_section(result: Result) -> Html:
     if (log := result.log) is None:
         return Html()
     lines: list[tuple[str, Interval, float | None]] = [
-        (result.goal.capitalize(), log.objective, log.logged_objective.estimate)
+        (f"{result.goal.capitalize()} (rejection replay)", log.objective, log.logged_objective.estimate)
     ]
     if log.doubly_robust is not None:
         lines.append((f"{result.goal.capitalize()}, second opinion (doubly robust)", log.doubly_robust, None))

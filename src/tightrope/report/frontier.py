@@ -7,12 +7,12 @@ import altair as alt
 import numpy as np
 
 from tightrope.backtesting.reruns import Reruns
-from tightrope.backtesting.result import Result
+from tightrope.backtesting.result import Result, shortfalls_of
 from tightrope.problem import AtMost, Constraint, Problem
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, COLOURS, PALE_BLUE, RED, points
 from tightrope.report.limit_wording import period_in_words
-from tightrope.report.objective import ends_short, final_shortfalls
+from tightrope.report.objective import ends_short
 from tightrope.report.page import Html, Key
 from tightrope.report.wording import figure, percent
 
@@ -34,18 +34,19 @@ class Point(NamedTuple):
 def frontier_section(result: Result, problem: Problem, reruns: Reruns) -> Html:
     if not reruns.frontiers and not reruns.notes:
         return Html()
-    panels = [
-        _frontier(result, name, problem.constraints[name], runs) for name, runs in reruns.frontiers.items()
-    ]
+    panels = [_frontier(result, problem, name, runs) for name, runs in reruns.frontiers.items()]
     seeds = max((len(runs[1.0]) for runs in reruns.frontiers.values()), default=1)
     lead = "Each point is the backtest run again with one limit changed"
     lead += f", as the mean of {seeds} seeds." if seeds > 1 else "."
     if reruns.rows is not None:
         lead += f" These runs, today's too, played only the first {reruns.rows:,} rows."
+    if seeds > 1 or reruns.rows is not None or result.log is not None:
+        lead += " They give the change from today's limit, which is then applied to the result at the top of the page."
     return page.section("What would another limit buy?", lead, *panels, *map(page.remark, reruns.notes))
 
 
-def _frontier(result: Result, name: str, rule: Constraint, runs: dict[float, list[Result]]) -> Html:
+def _frontier(result: Result, problem: Problem, name: str, runs: dict[float, list[Result]]) -> Html:
+    rule = problem.constraints[name]
     if isinstance(rule.allowance, float | int):
         several = rule.each or rule.by is not None
         unit, sizes = (
@@ -54,7 +55,8 @@ def _frontier(result: Result, name: str, rule: Constraint, runs: dict[float, lis
         )
     else:
         unit, sizes = 100.0, "Percent of today's limit"
-    curve = {factor: _point(factor * unit, repeats) for factor, repeats in runs.items()}
+    curve = {factor: _point(factor * unit, problem, repeats) for factor, repeats in runs.items()}
+    curve = _through(curve, result.objective / result.rounds)
     today, goal = curve[1.0], f"{result.goal.capitalize()} a round"
     title = f"{goal} against the limit on {page.short(name)}"
     keys = [Key("Today", _TODAY, "dot"), Key(f"Limits met to within {verdict.NEAR_ENOUGH:.0%}", BLUE, "dot")]
@@ -76,20 +78,30 @@ def _frontier(result: Result, name: str, rule: Constraint, runs: dict[float, lis
         page.tag("p", _reading(result, rule, curve), class_="lead"),
         drawing.drawn(_layers(curve, sizes), title),
         page.legend(keys),
-        page.folded(
-            "As a table", page.table((sizes, goal, "Against today", "Limits at the end"), rows, words=[3])
-        ),
+        page.folded("As a table", page.table((sizes, goal, "Against today", "Limits"), rows, words=[3])),
     )
 
 
-def _point(size: float, runs: list[Result]) -> Point:
+def _through(curve: dict[float, Point], headline: float) -> dict[float, Point]:
+    """Moved so that today's point is the headline. Changes keep their percentages, or else their sizes."""
+    today = curve[1.0].mean
+    scale, shift = (headline / today, 0.0) if min(headline, today) > 0 else (1.0, headline - today)
+    return {
+        factor: point._replace(
+            **{end: getattr(point, end) * scale + shift for end in ("mean", "low", "high")}
+        )
+        for factor, point in curve.items()
+    }
+
+
+def _point(size: float, problem: Problem, runs: list[Result]) -> Point:
     means, first = [run.objective / run.rounds for run in runs], runs[0]
     mean, low, high = float(np.mean(means)), min(means), max(means)
     if intervals := [run.log.objective for run in runs if run.log is not None]:
         # Seeds share the log's rows, so their mean is taken to be no surer than one of them.
         reach = float(np.mean([interval.high - interval.estimate for interval in intervals]))
         low, high = mean - reach, mean + reach
-    each = list(map(final_shortfalls, runs))
+    each = [shortfalls_of(run, problem) for run in runs]
     # Seeds may meet different keys, or list different ones.
     first = replace(
         first, constraints={name: account for run in runs[::-1] for name, account in run.constraints.items()}
@@ -99,13 +111,20 @@ def _point(size: float, runs: list[Result]) -> Point:
     missed = breached or any(
         verdict.relative_shortfall(first, *pair) > verdict.NEAR_ENOUGH for pair in shortfalls.items()
     )
+    periods = max(
+        (run.periods for run in runs), key=lambda found: sum(each.missed for each in found.values())
+    )
+    missed |= any(
+        verdict.relative_shortfall(first, name, each.worst_shortfall * each.count) > verdict.NEAR_ENOUGH
+        for name, each in periods.items()
+    )
     return Point(
         size,
         mean,
         low,
         high,
         missed,
-        "A hard limit was breached" if breached else ends_short(first, shortfalls),
+        "A hard limit was breached" if breached else ends_short(first, shortfalls, periods),
     )
 
 

@@ -15,7 +15,7 @@ from tightrope.report.page import Html, Key
 from tightrope.report.wording import figure
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_FOLDED = 6, 8, 500
-_HEADERS = ("Limit", "Used", "Allowance", "Worst shortfall", "Final shortfall", "Final price")
+_HEADERS = ("Limit", "Used", "Allowance", "Peak backlog", "Worst shortfall", "Final shortfall", "Final price")
 
 
 def by_pressure(result: Result) -> list[str]:
@@ -25,7 +25,8 @@ def by_pressure(result: Result) -> list[str]:
     def pressure(name: str) -> tuple[float, ...]:
         amounts = (result.constraints[name].shortfall, result.constraints[name].worst_shortfall)
         final, worst = (verdict.relative_shortfall(result, name, amount) for amount in amounts)
-        return final, worst if worst > verdict.NEAR_ENOUGH else 0.0, prices[name], worst
+        missed = result.periods[name].missed if name in result.periods else 0
+        return final, missed, worst if worst > verdict.NEAR_ENOUGH else 0.0, prices[name], worst
 
     return sorted(unkeyed(result), key=pressure, reverse=True)
 
@@ -43,7 +44,8 @@ def limits_section(result: Result, problem: Problem) -> Html:
     return page.section(
         "Did the limits hold?",
         "A balance is how far a limit is ahead: allowance not yet used, or for a floor the surplus over it. "
-        "A shortfall is a dip past the red line."
+        "A backlog is usage that runs ahead of its allowance, or work still to do. "
+        "A shortfall is a dip past the red line, which an overdraft lowers."
         + " Usage that is not known yet counts at its hold." * any(rule.hold for _, rule in places.values())
         + f" These are the {_MOST_DRAWN} of {len(names):,} under most pressure." * (len(names) > _MOST_DRAWN),
         page.legend(keys),
@@ -124,10 +126,15 @@ def _row(result: Result, name: str, rule: Constraint) -> tuple[str, ...]:
         limit = limit_in_words(rule)
     elif rule.on_calendar and isinstance(rule.allowance, int | float):
         limit += f" ({figure(rule.allowance)} {period_in_words(rule)})"
+    terms = ["hard"] * rule.hard + [f"overdraft {figure(rule.overdraft)}"] * bool(rule.overdraft)
+    label = [page.short(name), f" ({', '.join(terms)})" * bool(terms)]
+    if name in result.periods and (missed := verdict.missed_periods({"missed": result.periods[name]})):
+        label.append(page.tag("span", f": {missed}", class_="behind"))
     return (
-        page.short(name) + " (hard)" * rule.hard,
+        page.joined(label),
         figure(account.used),
         limit,
+        figure(account.peak_backlog, 3),
         figure(account.worst_shortfall, 3),
         page.tag("span", final, class_="behind") if account.shortfall else final,
         figure(account.price, 3),

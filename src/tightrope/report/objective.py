@@ -7,7 +7,7 @@ import altair as alt
 import numpy as np
 
 from tightrope.backtesting.reruns import Reruns
-from tightrope.backtesting.result import Result, trace_of
+from tightrope.backtesting.result import Periods, Result, shortfalls_of, trace_of
 from tightrope.backtesting.rules import Rule
 from tightrope.problem import Problem
 from tightrope.problem.derived import items_of
@@ -49,14 +49,15 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
         words.insert(1, "Each key has its own mix, within its own limit.")
     if result.hindsight is not None:
         words.append("Hindsight knows every outcome in advance, which no policy can.")
-    if rules:
+    if rules and result.kind == "dispatch" and any(limit.hard for limit in problem.constraints.values()):
+        words.append(
+            "The simple rules play behind the same hard limits as the policy, and take no notice of the others. "
+            "Where a rule's action does not fit, it takes the best that does."
+        )
+    elif rules:
         words.append("The simple rules take no notice of the limits.")
     if any(rule.sampled for rule in rules.values()):
-        words.append(
-            "They were scored on a sample of the rounds" + ", with all keys pooled" * bool(result.keys) + "."
-        )
-    if rules and any(limit.rolling for limit in problem.constraints.values()):
-        words.append("They may pass a rolling limit in more windows than were checked.")
+        words.append("They were scored on a sample of the rounds.")
     if count > 1:
         keys.insert(1, Key(f"Range over {count} seeds", PALE_BLUE, "area"))
         means = [run.objective / run.rounds for run in reruns.seeds]
@@ -78,7 +79,9 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
             page.swatch(key),
             figure(rule.objective / result.rounds),
             figure(rule.objective),
-            ends_short(result, rule.shortfall),
+            "Met in total"
+            if key.label.endswith(verdict.POOLED) and rule.keeps_limits
+            else ends_short(result, rule.shortfall, rule.periods),
         )
         for key, rule in lines
     ]
@@ -86,25 +89,26 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
         f"{goal.capitalize()} over time",
         f"{'Higher' if goal == 'reward' else 'Lower'} is better.{totals}",
         page.panel(title, drawing.drawn(layers, title), page.legend(keys)),
-        page.table(("", "A round", "In all", "Limits at the end"), rows, words=[3]),
+        page.table(("", "A round", "In all", "Limits"), rows, words=[3]),
         page.remark(" ".join(words)),
     )
 
 
-def ends_short(result: Result, shortfalls: dict[str, float]) -> str:
-    if (largest := verdict.largest_shortfall(result, shortfalls)) is None:
+def ends_short(result: Result, shortfalls: dict[str, float], periods: Mapping[str, Periods]) -> str:
+    worst, others = verdict.misses(result, shortfalls, periods)
+    if worst is None:
         return "Met" if result.constraints else "None"
-    others = sum(map(bool, shortfalls.values())) - 1
-    return page.tag("span", f"Missed: {largest}", f", and {others:,} more" * (others > 0), class_="behind")
-
-
-def final_shortfalls(result: Result) -> dict[str, float]:
-    return {name: account.shortfall for name, account in result.constraints.items()}
+    return page.tag("span", f"Missed: {worst}", f", and {others:,} more" * (others > 0), class_="behind")
 
 
 def _lines(result: Result, problem: Problem, rules: Mapping[str, Rule]) -> list[Line]:
     trace = trace_of(result)
-    own = Rule(objective=result.objective, shortfall=final_shortfalls(result), so_far=trace.objective)
+    own = Rule(
+        objective=result.objective,
+        shortfall=shortfalls_of(result, problem),
+        periods=result.periods,
+        so_far=trace.objective,
+    )
     lines = [Line(Key(f"The policy ({result.policy})", BLUE), own)]
     for at, (name, yardstick) in enumerate(result.yardsticks.items()):
         label = verdict.YARDSTICKS.get(name, name).removeprefix("the ").capitalize() + verdict.caveat(

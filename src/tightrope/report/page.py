@@ -1,6 +1,7 @@
 """The parts of a report: one HTML file with no script and no request. Any `str` but `Html` is escaped."""
 
 from collections.abc import Iterable, Sequence
+from hashlib import blake2b
 from html import escape
 from importlib.resources import files
 from pathlib import Path
@@ -40,10 +41,15 @@ def tag(name: str, /, *children: str, **attributes: str) -> Html:
     return Html(f"<{name}{stated}>{joined(children)}</{name}>")
 
 
-def short(name: str) -> str:
-    """A user's name, cut in the middle if it would crowd out the rest."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}…{name[1 - half :]}"
+def short(name: str, longest: int = _LONGEST_NAME) -> str:
+    """A user's name, cut in the middle if it would crowd out the rest. A digest of it keeps such names apart."""
+    if len(name) <= longest:
+        return name
+    digest, half = (
+        blake2b(name.encode(errors="backslashreplace"), digest_size=3).hexdigest(),
+        longest // 2 - 4,
+    )
+    return f"{name[:half]}…{digest}…{name[-half:]}"
 
 
 def section(title: str, lead: str, *parts: str) -> Html:

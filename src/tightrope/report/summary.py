@@ -4,12 +4,12 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from tightrope.backtesting.result import Interval, Result, keys_of, unkeyed
+from tightrope.backtesting.result import Interval, Result, Yardstick, keys_of, shortfalls_of, unkeyed
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import keys, verdict
 from tightrope.report.limit_wording import limit_in_words
-from tightrope.report.wording import figure, percent, printable
+from tightrope.report.wording import beside, figure, percent, printable
 
 _MOST_ACCOUNTS = 12
 _MOST_ACTIONS = 8
@@ -23,7 +23,7 @@ def print_summary(result: Result, problem: Problem, console: Console | None = No
     console.print(as_text(verdict.on_limits(result), "bold yellow" if short else "bold green"))
     for warning in verdict.warnings(result):
         console.print(as_text(warning, "bold red"))
-    comparison: list[RenderableType] = [_comparison(result)]
+    comparison: list[RenderableType] = [_comparison(result, problem)]
     for section in (
         comparison,
         _log(result),
@@ -52,24 +52,32 @@ def _table(*headers: str, words: tuple[int, ...]) -> Table:
     return table
 
 
-def _comparison(result: Result) -> Table:
-    table = _table("", f"total {result.goal}", "a round", "ends short", words=(0, 3))
+def _comparison(result: Result, problem: Problem) -> Table:
+    table = _table("", f"total {result.goal}", "a round", "limits missed", words=(0, 3))
 
-    def add(name: str, total: float, shortfalls: dict[str, float], style: str = "") -> None:
-        others = sum(map(bool, shortfalls.values())) - 1
-        short = (verdict.largest_shortfall(result, shortfalls) or "no") + (
-            f", +{others}" if others > 0 else ""
+    def add(name: str, line: Yardstick, style: str = "") -> None:
+        total, (worst, others) = (
+            beside(line.objective, result.objective),
+            verdict.misses(result, line.shortfall, line.periods),
         )
-        table.add_row(*map(as_text, (name, figure(total), figure(total / result.rounds), short)), style=style)
+        missed = (worst or "none" + " in total" * name.endswith(verdict.POOLED)) + f", +{others}" * (others > 0)
+        table.add_row(
+            *map(as_text, (name, figure(total), figure(total / result.rounds), missed)), style=style
+        )
 
-    final = {name: account.shortfall for name, account in result.constraints.items()}
-    add(f"policy {result.policy}", result.objective, final, "bold")
+    own = Yardstick(
+        objective=result.objective, shortfall=shortfalls_of(result, problem), periods=result.periods
+    )
+    add(f"policy {result.policy}", own, "bold")
+    for name, rule in result.rules.items():
+        add(name[0].lower() + name[1:], rule)
     for key, yardstick in result.yardsticks.items():
-        name = verdict.YARDSTICKS.get(key, key).removeprefix("the ") + verdict.caveat(result, key)
-        add(name, yardstick.objective, yardstick.shortfall)
+        add(verdict.YARDSTICKS.get(key, key).removeprefix("the ") + verdict.caveat(result, key), yardstick)
     if result.hindsight is not None:
         add(
-            "hindsight" + (verdict.caveat(result, "hindsight") or " (knows all)"), result.hindsight, {}, "dim"
+            "hindsight" + (verdict.caveat(result, "hindsight") or " (knows all)"),
+            Yardstick(objective=result.hindsight),
+            "dim",
         )
     return table
 
@@ -79,10 +87,10 @@ def _log(result: Result) -> list[RenderableType]:
         return []
     table = _table("from the log", "a round", "95% interval", "logger's", words=(0,))
     lines: list[tuple[str, Interval, str]] = [
-        (result.goal, log.objective, figure(log.logged_objective.estimate))
+        (f"{result.goal}, by rejection replay", log.objective, figure(log.logged_objective.estimate))
     ]
     if log.doubly_robust is not None:
-        lines.append(("second opinion", log.doubly_robust, ""))
+        lines.append((f"{result.goal}, doubly robust", log.doubly_robust, ""))
     lines += [(name, usage, figure(log.logged_usage[name])) for name, usage in log.usage.items()][
         :_MOST_ACCOUNTS
     ]
@@ -121,6 +129,11 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
     parts = fitted(headers, rows, width)
     if any(0 > accounts[name].balance >= -rules[name].overdraft for name in chosen):
         parts.append(as_text("A balance that ends behind, but within its overdraft, is no shortfall.", "dim"))
+    for name in filter(chosen.__contains__, accounts):
+        if name in result.periods and (missed := verdict.missed_periods({name: result.periods[name]})):
+            parts.append(
+                as_text(f"Missed: {missed}, by up to {figure(result.periods[name].worst_shortfall, 3)}.")
+            )
     if hidden := len(accounts) - len(chosen):
         parts.append(as_text(f"{hidden:,} more, under less pressure, are in --json.", "dim"))
     return parts

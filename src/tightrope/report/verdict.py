@@ -1,6 +1,9 @@
 """A backtest in two sentences: how well the policy did, and whether the limits held."""
 
-from tightrope.backtesting.result import Result, allowance_of, keys_of
+from collections.abc import Mapping
+
+from tightrope.backtesting.result import Periods, Result, Yardstick, allowance_of, keys_of
+from tightrope.backtesting.rounds import length_in_words
 from tightrope.report.wording import figure, listed, percent
 
 YARDSTICKS = {
@@ -9,14 +12,15 @@ YARDSTICKS = {
     "resolve_last_round": "re-solving the last round",
     "resolve_this_round": "solving each round alone",
 }
+POOLED = " (limits pooled)"
 NEAR_ENOUGH = 0.01
 """In charts, a shortfall below this share of the allowance does not single a run or an account out."""
 _DECLINES_WORTH_A_WORD = 0.05
 
 
 def caveat(result: Result, name: str) -> str:
-    """What must stand beside hindsight or a yardstick that does not keep every key's limit, or every window's."""
-    return " (limits pooled)" * (name in result.pooled)
+    """What must stand beside hindsight or a yardstick that does not keep the limit of every key, period or window."""
+    return POOLED * (name in result.pooled)
 
 
 def relative_shortfall(result: Result, name: str, shortfall: float) -> float:
@@ -35,6 +39,59 @@ def largest_shortfall(result: Result, shortfalls: dict[str, float]) -> str | Non
     return f"{name} by {figure(shortfalls[name])}{share}"
 
 
+def missed_periods(periods: Mapping[str, Periods]) -> str | None:
+    """The account that missed the largest share of its periods: "spend on 12 of 14 days"."""
+    missed = {name: each for name, each in periods.items() if each.missed}
+    if not missed:
+        return None
+    name = max(missed, key=lambda name: missed[name].missed / missed[name].count)
+    each, unit = missed[name], length_in_words(missed[name].per)
+    plural = "s" * (each.count > 1)
+    units = unit + plural if unit.isalpha() else f"period{plural} of {unit}"
+    return f"{name} {'on' if unit == 'day' else 'in'} {each.missed:,} of {each.count:,} {units}"
+
+
+def misses(
+    result: Result, shortfalls: dict[str, float], periods: Mapping[str, Periods]
+) -> tuple[str | None, int]:
+    """The worst miss in words, and how many other accounts missed their limits."""
+    names = {name for name, each in periods.items() if each.missed} | set(filter(shortfalls.get, shortfalls))
+    return missed_periods(periods) or largest_shortfall(result, shortfalls), max(len(names) - 1, 0)
+
+
+def _keeps_limits_as_well(result: Result, other: Yardstick) -> bool:
+    """It misses no period, and ends no further behind than the policy."""
+
+    def excess(name: str) -> float:
+        own = result.constraints[name].shortfall if name in result.constraints else 0.0
+        return relative_shortfall(result, name, max(other.shortfall[name] - own, 0.0))
+
+    ends_as_well = all(excess(name) <= NEAR_ENOUGH / 10 for name in other.shortfall)
+    return ends_as_well and missed_periods(other.periods) is None
+
+
+def rival(result: Result) -> tuple[str, Yardstick] | None:
+    """The first yardstick, unless a simple rule that keeps the limits is stronger, or that yardstick breaks them.
+
+    Among estimates the best of several rules is likely just the luckiest, so there the yardstick stays.
+    """
+    key, sign = (
+        next(filter(result.yardsticks.get, YARDSTICKS), None),
+        1.0 if result.goal == "reward" else -1.0,
+    )
+    first = None if key is None else (YARDSTICKS[key] + caveat(result, key), result.yardsticks[key])
+    fair = [name for name, rule in result.rules.items() if _keeps_limits_as_well(result, rule)]
+    if result.interval is not None or not fair:
+        return first
+    name = max(fair, key=lambda name: sign * result.rules[name].objective)
+    rule = result.rules[name]
+    if first is not None and _keeps_limits_as_well(result, first[1]):
+        gain = sign * (rule.objective - first[1].objective)
+        if gain <= 1e-6 * abs(rule.objective):
+            return first
+    return f"the best simple rule ({name[0].lower()}{name[1:]})", rule
+
+
 def on_objective(result: Result) -> str:
     share = result.declined / result.rounds
     declines = f" {percent(share)} of the jobs were declined." if share >= _DECLINES_WORTH_A_WORD else ""
@@ -43,29 +100,27 @@ def on_objective(result: Result) -> str:
 
 def _against_yardstick(result: Result) -> str:
     sentence = f"{result.goal.capitalize()} {figure(result.objective / result.rounds)} a round"
-    if result.log is not None:
-        interval = result.log.objective
+    if (interval := result.interval) is not None:
         sentence += f" (95% interval {figure(interval.low)} to {figure(interval.high)})"
-    for key, words in YARDSTICKS.items():
-        if (yardstick := result.yardsticks.get(key)) is not None:
-            name = words + caveat(result, key)
-            gain = result.objective - yardstick.objective
-            if abs(gain) <= 1e-9 * abs(yardstick.objective):
-                return f"{sentence}, level with {name}."
-            if (
-                result.log is not None
-                and interval.low <= yardstick.objective / result.rounds <= interval.high
-            ):
-                return f"{sentence}, which the log cannot tell from {name}."
-            size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 else None
-            side = "better" if (gain > 0) == (result.goal == "reward") else "worse"
-            return f"{sentence}, {size or figure(abs(gain) / result.rounds)} {side} than {name}."
-    return f"{sentence}."
+    if (found := rival(result)) is None:
+        return f"{sentence}."
+    name, yardstick = found
+    if missed := missed_periods(yardstick.periods):
+        name += f", which missed {missed}"
+    gain = result.objective - yardstick.objective
+    if abs(gain) <= 1e-9 * abs(yardstick.objective):
+        return f"{sentence}, level with {name}."
+    if yardstick.lead is not None and yardstick.lead.low <= 0.0 <= yardstick.lead.high:
+        return f"{sentence}, which the {'ratings' if result.log is None else 'log'} cannot tell from {name}."
+    size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 else None
+    side = "better" if (gain > 0) == (result.goal == "reward") else "worse"
+    return f"{sentence}, {size or figure(abs(gain) / result.rounds)} {side} than {name}."
 
 
 def is_behind(result: Result) -> bool:
-    """Did a limit end short or get breached, or any key go past its own?"""
+    """Did a limit end short, miss a period or get breached, or any key go past its own?"""
     short = any(account.shortfall or account.breaches for account in result.constraints.values())
+    short |= missed_periods(result.periods) is not None
     return short or any(keys.over.any() for keys in keys_of(result).values())
 
 
@@ -86,6 +141,10 @@ def _on_accounts(result: Result) -> str:
     if not accounts:
         return "There are no limits."
     final = {name: account.shortfall for name, account in accounts.items() if account.shortfall}
+    if missed := missed_periods(result.periods):
+        ended = f" The run ended short on {largest_shortfall(result, final)}." if final else ""
+        others = sum(each.missed > 0 for each in result.periods.values()) - 1
+        return f"A limit was missed: {missed}{f', and {others:,} more' * (others > 0)}.{ended}"
     if final:
         count = (
             "A limit ended short:" if len(final) == 1 else f"{len(final):,} limits ended short, most of all"

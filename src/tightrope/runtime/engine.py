@@ -1,7 +1,7 @@
 """What a live policy needs of either shape's engine."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 from zoneinfo import ZoneInfo
 
@@ -33,6 +33,8 @@ class Engine(ABC):
     state: Any
     row: RowFormat
     """The columns that a row is read from."""
+    on_new_period: Callable[["Engine"], None] | None = None
+    """Lets a backtest see the ledger whenever a row has opened a period."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem

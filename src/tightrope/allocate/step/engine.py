@@ -228,6 +228,8 @@ class Engine(runtime.Engine):
         current = self.state.current
         terms, allowances = accounts_of(self.model.problem), current.functions.limits.allowances
         periods.open_periods(current.ledger, terms, time, allowances)
+        if self.on_new_period:
+            self.on_new_period(self)
 
     @cached_property
     def _replay(self) -> Any:

@@ -13,14 +13,18 @@ from tightrope.backtesting.dispatch.allowances import usable_allowances
 from tightrope.backtesting.dispatch.leaks import check_leaks
 from tightrope.backtesting.dispatch.partitions import partitions_of, pooled_allowances, pooling
 from tightrope.backtesting.dispatch.projection import numeric_context
-from tightrope.backtesting.dispatch.replay import Feedback, lay_out_feedback, replay_batches
+from tightrope.backtesting.dispatch.replay import Feedback, Tape, lay_out_feedback, replay_batches
+from tightrope.backtesting.dispatch.rules import played_rules
 from tightrope.backtesting.dispatch.tally import KeyTally
+from tightrope.backtesting.dispatch.unrated import allowing_for_unrated, fill_and_doubt
 from tightrope.backtesting.outcomes import Outcomes
+from tightrope.backtesting.periods import PeriodTally, has_periods, periods_of_plan
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result
 from tightrope.backtesting.rounds import round_order
-from tightrope.backtesting.rules import Rule, rules_for_jobs, sampled_rounds
+from tightrope.backtesting.rules import Rule
 from tightrope.backtesting.trace import Recorder
+from tightrope.backtesting.unrated import fill_unrated, interval, note_on_unrated
 from tightrope.backtesting.yardsticks import assess
 from tightrope.backtesting.yardsticks.assessment import bytes_a_row
 from tightrope.backtesting.yardsticks.by_key import refined
@@ -33,9 +37,9 @@ from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import can_decline
 from tightrope.rows.fields import RowFormat
 from tightrope.tables.long import LongTable, read_in_batches
-from tightrope.tables.reader import Played, read_table
+from tightrope.tables.reader import Played, Table, read_table
 
-_ROWS_PROBED = 2_000
+_ROWS_PROBED, _CELLS_RANKED = 2_000, 2_000_000
 _BYTES_A_ROUND, _BYTES_TO_REORDER, _BYTES_A_KEY = 36, 12, 4
 _BYTES_A_DECISION = 20
 """What stays of a round while the yardsticks are worked out."""
@@ -56,7 +60,7 @@ class DispatchReplay(Replay):
         self._check_is_no_log(engine)
 
     def _check_is_no_log(self, engine: Engine) -> None:
-        """Its empty cells would count as 0, unless the problem says what they stand for."""
+        """Its empty cells would be taken for a random sample, unless the problem says what they stand for."""
         cells = self.table.gather(np.arange(min(self.table.height, _ROWS_PROBED)))
         offered = load_all(engine.state.job.available, cells)[:, 0] != 0
         known = (offered & ~np.isnan(load_all(self.feedback.objective, cells)[:, 0]))[offered.sum(axis=1) > 1]
@@ -91,13 +95,14 @@ class DispatchReplay(Replay):
             self.engine(problem),
             Recorder(len(order), len(accounts_of(problem)), len(problem.actions)),
         )
-        tally = KeyTally(engine, len(order))
+        tally, periods = KeyTally(engine, len(order)), PeriodTally(engine)
         batches = tally.watching(table.batches(order))
         tape = replay_batches(engine, feedback, batches, order, table.times, progress, recorder)
         self.learned = engine
-        notes += _feedback_notes(engine, tape.rewards)
+        notes += _feedback_notes(engine, tape)
         objective = _fill_defaults(engine, tape.rewards)
         objective *= feedback.sign
+        doubts = fill_and_doubt(objective, tape.options)
         counts = np.bincount(tape.options, minlength=len(problem.actions) + 1).tolist()
         accounts, keys = engine.key_accounts().overview(None) if self.directories else ({}, {})
         result = Result(
@@ -110,6 +115,8 @@ class DispatchReplay(Replay):
             hindsight=None,
             yardsticks={},
             constraints=engine.unkeyed_statements() | accounts,
+            interval=None if doubts is None else interval(objective.mean(), math.sqrt(doubts @ doubts)),
+            periods=periods.results(engine),
             keys=keys,
             infeasible=[],
             actions=dict(zip(problem.actions, counts, strict=False)),
@@ -123,7 +130,7 @@ class DispatchReplay(Replay):
         options, probabilities = tape.options.astype(np.uint32), tape.probabilities
         del tape, objective, tally, batches
         if yardsticks:
-            result = self._assessed(result, engine, order)
+            result = self._assessed(result, engine, order, doubts)
         return replace(result, decisions=decisions_of_jobs(problem, order, options, probabilities))
 
     def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
@@ -137,17 +144,14 @@ class DispatchReplay(Replay):
         return max(playing * rounds + on_the_way, _BYTES_A_DECISION * rounds + outcomes)
 
     def simple_rules(self, result: Result) -> dict[str, Rule]:
-        problem, table = self.problem, self.table
-        width = len(problem.actions) * (1 + len(problem.constraints) + len(problem.action_context))
-        rows = result.decisions["row"].to_numpy()[sampled_rounds(result, width + table.width)]
-        engine = self.engine(calibration.without_bounds(problem))
-        played = Played(
-            table.gather(rows), np.ones(len(rows)), None if table.times is None else table.times[rows], []
+        rows = result.decisions["row"].to_numpy()
+        rows = rows[:: 1 + len(rows) * (self.table.width + len(self.problem.actions)) // _CELLS_RANKED]
+        engine = self.engine(calibration.without_bounds(self.problem))
+        outcomes = _outcomes(engine, self.feedback, self.table.gather(rows), np.ones(len(rows)))
+        means = (outcomes.rewards * outcomes.offered).sum(axis=0) / np.maximum(
+            outcomes.offered.sum(axis=0), 1
         )
-        partitions = partitions_of(engine, result, played) if len(rows) == result.rounds else []
-        outcomes = _outcomes(engine, self.feedback, played.cells, played.plays)
-        allowances = pooled_allowances(engine, result, played, partitions)
-        return rules_for_jobs(problem, result, replace(outcomes, allowances=allowances), partitions)
+        return played_rules(self, result, means)
 
     def row_of(self, problem: Problem) -> RowFormat:
         return self.engine(calibration.without_bounds(problem)).row
@@ -164,7 +168,7 @@ class DispatchReplay(Replay):
             problem, replace(outcomes, allowances=outcomes.plays @ allowances), allowances
         )
 
-    def _assessed(self, result: Result, engine: Engine, order: Ints) -> Result:
+    def _assessed(self, result: Result, engine: Engine, order: Ints, doubts: Floats | None) -> Result:
         played, outcomes = self._played(engine, order)
         # A sample has too few of a key's jobs to say what its limit would do.
         partitions = [] if played.notes else partitions_of(engine, result, played)
@@ -176,17 +180,32 @@ class DispatchReplay(Replay):
         assessment, kept = refined(assessment, outcomes, usable.allowances, partitions, late)
         figures = [*assessment.yardsticks, *["hindsight"] * (assessment.hindsight is not None)]
         pooled, notes = pooling(engine.problem, figures, kept, partitions)
-        return replace(
+        yardsticks = dict(assessment.yardsticks)
+        if result.periods and played.times is not None:
+            judged = {} if played.notes or partitions else assessment.plans
+            for name, plan in judged.items():
+                periods = periods_of_plan(engine.problem, outcomes, plan, stated, played.times)
+                yardsticks[name] = replace(yardsticks[name], periods=periods)
+            limits = [name for name, rule in engine.problem.constraints.items() if has_periods(rule)]
+            if max(each.count for each in result.periods.values()) > 1:
+                pooled |= {name: pooled.get(name, []) + limits for name in figures if name not in judged}
+        result = replace(
             result,
             hindsight=None if assessment.hindsight is None else sign * assessment.hindsight + 0.0,
             yardsticks={
                 name: replace(yardstick, objective=sign * yardstick.objective + 0.0)
-                for name, yardstick in assessment.yardsticks.items()
+                for name, yardstick in yardsticks.items()
             },
             infeasible=assessment.infeasible,
             pooled=pooled,
             notes=result.notes + played.notes + usable.notes + assessment.notes + notes,
         )
+        if outcomes.rated is None:
+            return result
+        by_row = None
+        if doubts is not None and isinstance(self.table, Table):
+            by_row = sign * np.bincount(order, doubts).astype(float)[np.unique(order)]
+        return allowing_for_unrated(result, outcomes, by_row)
 
 
 def decisions_of_jobs(
@@ -198,8 +217,7 @@ def decisions_of_jobs(
 
 def _fill_defaults(engine: Engine, rewards: Floats) -> Floats:
     """In place, since there may be one for every round."""
-    default = engine.state.default_reward
-    np.copyto(rewards, 0.0 if math.isnan(default) else default, where=np.isnan(rewards))
+    np.copyto(rewards, engine.state.default_reward, where=np.isnan(rewards))
     return rewards
 
 
@@ -210,11 +228,17 @@ def _outcomes(engine: Engine, feedback: Feedback, cells: Floats, plays: Floats) 
     if job.late.any():
         reported = load_all(feedback.late_usage, cells)
         usage = np.where(job.late[:, None] & ~np.isnan(reported), reported, usage)
+    rewards = _fill_defaults(engine, feedback.sign * load_all(feedback.objective, cells)[:, 0])
+    offered, rated = load_all(job.available, cells)[:, 0] != 0, ~np.isnan(rewards)
+    if not rated.all():
+        rewards = np.where(offered, rewards, np.nan).ravel()
+        fill_unrated(rewards, np.arange(len(rewards)) % offered.shape[1])
     return Outcomes(
         plays=plays,
-        rewards=_fill_defaults(engine, feedback.sign * load_all(feedback.objective, cells)[:, 0]),
+        rewards=rewards.reshape(offered.shape),
+        rated=None if (rated | ~offered).all() else rated,
         usage=usage,
-        offered=load_all(job.available, cells)[:, 0] != 0,
+        offered=offered,
         decline_reward=job.decline_reward if can_decline(engine.problem) else None,
         unoffered_reward=job.decline_reward,
         account_of=job.account_of,
@@ -237,13 +261,16 @@ def _even_allowances(engine: Engine, cells: Floats, rounds: int) -> Floats:
     )
 
 
-def _feedback_notes(engine: Engine, rewards: Floats) -> list[str]:
+def _feedback_notes(engine: Engine, tape: Tape) -> list[str]:
     problem, notes = engine.problem, []
     goal = "reward" if problem.cost is None else "cost"
-    if missing := int(np.isnan(rewards).sum()):
-        counted = "0" if math.isnan(engine.state.default_reward) else f"default_{goal}"
+    if (missing := int(np.isnan(tape.rewards).sum())) and math.isnan(engine.state.default_reward):
         notes.append(
-            f"{missing:,} decisions had an empty {goal} cell. Totals count an empty cell as {counted}."
+            note_on_unrated(goal, missing, int((tape.options < len(problem.actions)).sum()), "decisions")
+        )
+    elif missing:
+        notes.append(
+            f"{missing:,} decisions had an empty {goal} cell. Totals count an empty cell as default_{goal}."
         )
     if expired := int(engine.state.pending.counts[0].expired):
         notes.append(

@@ -1,6 +1,7 @@
 """A dispatch backtest on a log, by rejection replay, with the doubly robust estimate as a second opinion."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,17 +10,21 @@ import numpy as np
 from tightrope.backtesting.dispatch import calibration
 from tightrope.backtesting.dispatch.leaks import check_leaks
 from tightrope.backtesting.dispatch.replay import lay_out_feedback
+from tightrope.backtesting.dispatch.rules import played_rules
 from tightrope.backtesting.dispatch.run import _even_allowances, _outcomes, decisions_of_jobs
 from tightrope.backtesting.logs import estimates
 from tightrope.backtesting.logs.reading import ask_for_columns, read_log
 from tightrope.backtesting.logs.replay import Rounds, replay_log
 from tightrope.backtesting.logs.thinning import check_can_be_thinned, thinned
+from tightrope.backtesting.outcomes import Outcomes
+from tightrope.backtesting.periods import PeriodTally
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
-from tightrope.backtesting.result import Interval, LogEstimates, Result
+from tightrope.backtesting.result import Interval, LogEstimates, Result, Yardstick
 from tightrope.backtesting.rounds import round_order
-from tightrope.backtesting.rules import Rule, rules_for_jobs, scored
+from tightrope.backtesting.rules import Rule, scored
 from tightrope.backtesting.trace import Recorder
-from tightrope.backtesting.yardsticks import assess
+from tightrope.backtesting.unrated import fill_unrated, interval, mean_interval, note_on_unrated
+from tightrope.backtesting.yardsticks import assess, luck
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats, Ints, column
@@ -29,9 +34,10 @@ from tightrope.rows.fields import RowFormat
 from tightrope.tables.reader import Table, read_table
 from tightrope.tables.sheet import require_room_for
 
-_RESAMPLES, _FEWEST_RESAMPLES = 16, 6
-_ROWS_RESAMPLED = 500_000
-"""In all. A log too long for the fewest resamples gets intervals that take rounds as independent."""
+_REPLAYS, _FEWEST_REPLAYS, _ROWS_REPLAYED = 16, 4, 4_000_000
+"""A log too long for the fewest replays gets one, and intervals that take its rounds as independent."""
+_REACH = 0.05
+"""Where the rows' order may matter, a further replay moves each by up to this share of the log."""
 _ACCEPTANCE_STREAM = 2
 _BYTES_A_ROW, _BYTES_AN_OUTCOME = 80, 17
 
@@ -95,25 +101,25 @@ class LogReplay(Replay):
         watch: Callable[[int], None] = lambda done: None,
         extremes: Floats | None = None,
     ) -> Rounds:
-        random = np.random.default_rng([engine.problem.seed, _ACCEPTANCE_STREAM])
-        return replay_log(engine, self.feedback, self.table, self.log, order, random, watch, extremes)
-
-    def rewards(self, rounds: Rounds) -> Floats:
-        """In the problem's own sign."""
-        return self.feedback.sign * estimates.rewards_of(self.outcomes, rounds.rows, rounds.options)
+        random, table = np.random.default_rng([engine.problem.seed, _ACCEPTANCE_STREAM]), self.table
+        if table.times is not None:
+            # Rows that have changed places change times too, so that the clock runs as it did.
+            times = table.times.copy()
+            times[order] = table.times[np.sort(order)]
+            table = replace(table, times=times)
+        return replay_log(engine, self.feedback, table, self.log, order, random, watch, extremes)
 
     def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
         return _BYTES_A_ROW * rounds
 
     def simple_rules(self, result: Result) -> dict[str, Rule]:
         assert result.log is not None
-        objective, usage = [result.log.logged_objective.estimate], list(result.log.logged_usage.values())
-        problem = self.thinned_engine(self.problem).problem
-        average = estimates.average_row(self.outcomes, self.log, result.rounds, self.outcomes.allowances)
-        logged = scored(problem, result, np.array(objective), np.array(usage))
-        # An action's mean says nothing of the rows that do not offer it.
-        fixed = rules_for_jobs(problem, result, average) if self.outcomes.offered.all() else {}
-        return {"As logged": logged} | fixed
+        objective = np.array([result.log.logged_objective.estimate])
+        logged = scored(self.problem, result, objective, np.array([*result.log.logged_usage.values()]))
+        means, rules = estimates.ratings_of(self.outcomes, self.log).means(len(self.problem.actions)), {}
+        with suppress(InputError):  # A short log may match no choice of some rule.
+            rules = played_rules(self, result, means)
+        return {"As logged": logged} | rules
 
     def row_of(self, problem: Problem) -> RowFormat:
         return self.engine(calibration.without_bounds(problem)).row
@@ -133,45 +139,52 @@ class LogReplay(Replay):
 
 
 def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, yardsticks: bool) -> Result:
-    sign = replay.feedback.sign
-    resamples = min(_RESAMPLES, _ROWS_RESAMPLED // len(order))
-    resamples = resamples if resamples >= _FEWEST_RESAMPLES and yardsticks else 0
+    sign, outcomes = replay.feedback.sign, replay.outcomes
+    runs = min(_REPLAYS, _ROWS_REPLAYED // len(order))
+    runs = runs if runs >= _FEWEST_REPLAYS and yardsticks else 1
     replay.learned = engine = replay.thinned_engine(problem)
     recorder = Recorder(replay.log.least_chance * len(order), len(accounts_of(problem)), len(problem.actions))
+    periods, replays, work = (
+        PeriodTally(engine),
+        estimates.Replays(outcomes, replay.log),
+        (1 + runs) * len(order),
+    )
 
     def watch(done: int) -> None:
         recorder.mark(engine.state.ledger, engine.state.policy.prices, done == len(order))
-        progress(done, (2 + resamples) * len(order))
+        progress(done, work)
 
     rounds = replay.reject(engine, order, watch, recorder.extremes)
-    count, rewards = len(rounds.rows), replay.rewards(rounds)
-    if count < 2:
+    if (count := len(rounds.rows)) < 2:
         raise InputError(
             f"{replay.table.name} cannot support a backtest: the policy's choices never match it"
         )
-    objective, usage = _intervals(
-        replay,
-        problem,
-        rounds,
-        order,
-        resamples,
-        lambda runs: progress((1 + runs) * len(order), (2 + resamples) * len(order)),
-    )
-    logged = Rounds(order, replay.log.actions[order], *rounds[2:])
+    rewards = sign * replays.add(rounds)
+    for done, again in enumerate(_further_replays(replay, problem, order, runs - 1), 2):
+        if len(again.rows):
+            replays.add(again)
+        progress(done * len(order), work)
+    pooled = replays.pooled()
+    means = np.append(sign * pooled.means[0], pooled.means[1:])
+    objective, *usage = map(interval, means, np.sqrt(pooled.variances))
+    taken = replay.log.actions[order]
+    logged = sign * estimates.rewards_of(outcomes, order, taken)
+    logged_usage = estimates.usage_moments(outcomes, order, taken)[0].tolist()
     log = LogEstimates(
         rows=len(order),
         objective=objective,
-        usage=usage,
+        usage=dict(zip(outcomes.names, usage, strict=True)),
         doubly_robust=_second_opinion(replay, order) if yardsticks else None,
-        logged_objective=estimates.mean_interval(replay.rewards(logged)),
-        logged_usage=dict(
-            zip(usage, estimates.usage_moments(replay.outcomes, *logged[:2])[0].tolist(), strict=True)
-        ),
+        logged_objective=mean_interval(logged, fill_unrated(logged, taken)),
+        logged_usage=dict(zip(outcomes.names, logged_usage, strict=True)),
     )
-    progress((2 + resamples) * len(order), (2 + resamples) * len(order))
+    progress(work, work)
     allowances = column(engine.state.ledger.accounts, "allowed").copy()
-    assessment = assess(estimates.average_row(replay.outcomes, replay.log, count, allowances))
-    mix = assessment.yardsticks.get("best_fixed_mix")
+    average = replace(estimates.average_row(outcomes, replay.log, count), allowances=allowances)
+    assessment, rivals = assess(average), {}
+    if (mix := assessment.yardsticks.get("best_fixed_mix")) is not None:
+        mix = replace(mix, objective=sign * mix.objective + 0.0)
+        rivals["best_fixed_mix"] = _allowing_for_luck(replay, mix, average, pooled) if yardsticks else mix
     counts = np.bincount(rounds.options, minlength=len(problem.actions) + 1).tolist()
     return Result(
         kind="dispatch",
@@ -179,49 +192,43 @@ def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, y
         seed=problem.seed,
         rounds=count,
         goal="reward" if sign > 0 else "cost",
-        objective=float(rewards.sum()) + 0.0,
+        objective=objective.estimate * count + 0.0,
         hindsight=None,
-        yardsticks={}
-        if mix is None
-        else {"best_fixed_mix": replace(mix, objective=sign * mix.objective + 0.0)},
+        interval=objective,
+        yardsticks=rivals,
+        periods=periods.results(engine),
         constraints=engine.statements(),
         infeasible=assessment.infeasible,
         actions=dict(zip(problem.actions, counts, strict=False)),
         declined=counts[-1],
         log=log,
-        notes=replay.notes + _notes(replay, rounds),
+        notes=replay.notes + _notes(replay, rounds, log.doubly_robust),
         decisions=decisions_of_jobs(problem, rounds.rows, rounds.options, rounds.probabilities),
         _trace=recorder.trace_of_jobs(rewards, rounds.options, len(problem.actions)),
     )
 
 
-def _intervals(
-    replay: LogReplay,
-    problem: Problem,
-    rounds: Rounds,
-    order: Ints,
-    resamples: int,
-    progress: Callable[[int], None],
-) -> tuple[Interval, dict[str, Interval]]:
-    """Rounds are not independent: a policy steers its usage, and learns by luck. Resampling shows both."""
-    rewards = replay.rewards(rounds)
-    error = estimates.standard_error(rewards)
-    means, errors = estimates.usage_moments(replay.outcomes, rounds.rows, rounds.options)
-    random, again = np.random.default_rng([problem.seed, _ACCEPTANCE_STREAM, 1]), []
-    for done in range(resamples):
-        drawn = random.integers(len(order), size=len(order))
-        engine = replay.thinned_engine(problem.replace(seed=int(random.integers(2**62))))
-        run = replay.reject(engine, order[drawn if replay.table.times is None else np.sort(drawn)])
-        usage = estimates.usage_moments(replay.outcomes, run.rows, run.options)[0]
-        again.append([replay.rewards(run).mean(), *usage])
-        progress(done + 1)
-    if resamples:
-        spreads = estimates.resampled_errors(np.array(again))
-        error, errors = max(error, spreads[0]), spreads[1:]
-    accounts = zip(replay.outcomes.names, means, errors, strict=True)
-    return estimates.interval(rewards.mean(), error), {
-        name: estimates.interval(*pair) for name, *pair in accounts
-    }
+def _further_replays(replay: LogReplay, problem: Problem, order: Ints, count: int) -> Iterator[Rounds]:
+    """What one run learns is partly luck, which another seed and another order of the rows average out."""
+    random = np.random.default_rng([problem.seed, _ACCEPTANCE_STREAM, 1])
+    for _ in range(count):
+        if problem.data.shuffle:
+            moved = random.permutation(order)
+        else:
+            moved = order[np.argsort(np.arange(len(order)) / len(order) + _REACH * random.random(len(order)))]
+        yield replay.reject(replay.thinned_engine(problem.replace(seed=int(random.integers(2**62)))), moved)
+
+
+def _allowing_for_luck(
+    replay: LogReplay, mix: Yardstick, average: Outcomes, pooled: estimates.Pooled
+) -> Yardstick:
+    """The policy and the mix are scored on the same rows, so much of their luck cancels."""
+    ratings, sign = estimates.ratings_of(replay.outcomes, replay.log), replay.feedback.sign
+    found, difference = luck.luck_of_mix(average, ratings), pooled.influences.copy()
+    difference[ratings.rows] -= found.influences
+    of_learning = max(float(pooled.variances[0] - pooled.influences @ pooled.influences), 0.0)
+    variance = of_learning + float(difference @ difference)
+    return luck.allowing_for(found, mix, sign * float(pooled.means[0]), variance, int(average.plays[0]), sign)
 
 
 def _second_opinion(replay: LogReplay, order: Ints) -> Interval | None:
@@ -231,12 +238,11 @@ def _second_opinion(replay: LogReplay, order: Ints) -> Interval | None:
     # A row that the log says nothing about is not feedback that never came.
     engine = replay.engine(replay.problem.replace(default_reward=None, default_cost=None))
     rounds = replay_log(engine, replay.feedback, replay.table, replay.log, order, None)
-    return estimates.mean_interval(
-        replay.feedback.sign * estimates.doubly_robust(replay.outcomes, replay.log, rounds)
-    )
+    values = replay.feedback.sign * estimates.doubly_robust(replay.outcomes, replay.log, rounds)
+    return mean_interval(values, np.ones(len(values)))
 
 
-def _notes(replay: LogReplay, rounds: Rounds) -> list[str]:
+def _notes(replay: LogReplay, rounds: Rounds, second_opinion: Interval | None) -> list[str]:
     problem, log = replay.problem, replay.log
     notes = [
         f"The log's {len(log.usable):,} rows stand for a run of {len(rounds.rows):,} rounds: those in which the "
@@ -244,14 +250,15 @@ def _notes(replay: LogReplay, rounds: Rounds) -> list[str]:
     ]
     if any(constraint.per != "round" for constraint in problem.constraints.values()):
         notes.append(f"Totals per period or run were scaled by {log.least_chance:.3g}, as the rounds were.")
-    sources = replay.feedback.objective.sources
-    cell_of = dict(zip(sources[:, 1].tolist(), sources[:, 2].tolist(), strict=True))
-    missing = sum(
-        int(np.isnan(replay.table.cells[rounds.rows[rounds.options == action], cell]).sum())
-        for action, cell in cell_of.items()
-    )
-    if missing:
+    goal, served = "reward" if replay.feedback.sign > 0 else "cost", log.usable[log.actions[log.usable] >= 0]
+    if missing := len(served) - len(estimates.ratings_of(replay.outcomes, log).rows):
+        notes.append(note_on_unrated(goal, missing, len(served), "logged actions"))
+    seen = replay.feedback.sign * estimates.rewards_of(replay.outcomes, log.usable, log.actions[log.usable])
+    low, high = np.fmin.reduce(seen), np.fmax.reduce(seen)
+    if second_opinion is not None and (second_opinion.estimate < low or second_opinion.estimate > high):
         notes.append(
-            f"{missing:,} rounds had an empty outcome, which totals count as the default, or else as 0."
+            f"The doubly robust estimate is outside the range of the logged {goal}s, {low:g} to {high:g}. It corrects "
+            "a prediction by errors that are divided by their probabilities, which can overshoot by chance. "
+            "Read it as near that end of the range."
         )
     return notes

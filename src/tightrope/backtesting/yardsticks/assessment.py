@@ -1,7 +1,7 @@
 """The yardsticks of a dispatch backtest, as totals over its rounds. Rewards are maximised."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class Assessment:
     """(K,) those behind hindsight."""
     predictions: Floats | None = None
     """(O, N) the rewards that the offline model expects, if it was fitted on every row."""
+    plans: dict[str, Floats] = field(default_factory=dict)
+    """(O, N) for the yardsticks that planned every row."""
 
 
 def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = False) -> Assessment:
@@ -65,15 +67,17 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
         whole, sample = replace(whole, limits=limits), replace(sample, limits=limits)
 
     notes = []
-    yardsticks = {}
+    yardsticks, planned = {}, {}
     if (mix := plans.best_fixed_mix(whole)) is not None:
-        yardsticks["best_fixed_mix"] = _scored(outcomes, whole, mix)
+        yardsticks["best_fixed_mix"], planned["best_fixed_mix"] = _scored(outcomes, whole, mix), mix
     else:
         notes.append(NO_MIX)
     if (expected := plans.predicted(outcomes, rows, sample)) is not None:
-        yardsticks["offline_model"] = _scored(outcomes, sample, plans.offline_model(sample, expected))
+        plan = plans.offline_model(sample, expected)
+        yardsticks["offline_model"] = _scored(outcomes, sample, plan)
+        planned |= {"offline_model": plan} if len(rows) == len(played) else {}
     elif mix is not None:
-        yardsticks["offline_model"] = yardsticks["best_fixed_mix"]
+        yardsticks["offline_model"], planned["offline_model"] = yardsticks["best_fixed_mix"], mix
     if len(rows) < len(played) and not sampled:
         notes.append(
             f"The offline model and the prices behind hindsight come from a sample of {len(rows):,} of the "
@@ -87,6 +91,7 @@ def assess(outcomes: Outcomes, usable: Floats | None = None, sampled: bool = Fal
         notes=notes,
         prices=best.prices,
         predictions=predictions,
+        plans=planned,
     )
 
 

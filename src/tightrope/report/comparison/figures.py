@@ -16,7 +16,7 @@ from tightrope.sweeps.comparison import Comparison
 MOST_LINES, _MOST_DOTS = len(COLOURS) * len(DASHES), 60
 _WIDEST_LINEAR = 20
 """A scale turns logarithmic when one policy is this many times as far from 0 as the usual one."""
-_MOST_BANDS = 4
+_MOST_BANDS, _LONGEST_LABEL = 4, 26
 
 
 class Figure(NamedTuple):
@@ -86,14 +86,14 @@ def _chart(points: pl.DataFrame) -> alt.Chart:
 
 
 def _dots(lines: list[Line], column: str, title: str, colour: str) -> Figure:
-    names = [line["policy"] for line in lines]
+    names = [page.short(line["policy"], _LONGEST_LABEL) for line in lines]
     ends = {
         key: [line[column + end] for line in lines]
         for key, end in [("x", ""), ("low", "_low"), ("high", "_high")]
     }
     points = pl.DataFrame(ends, schema=dict.fromkeys(ends, pl.Float64)).with_columns(policy=pl.Series(names))
     scale = _scale(points["x"], points, column)
-    axis = alt.Axis(title=None, labelLimit=150, grid=True)
+    axis = alt.Axis(title=None, labelLimit=0, grid=True)
     y, chart = alt.Y("policy:N", scale=alt.Scale(domain=names), axis=axis), _chart(points)
     layers = [
         chart.mark_rule(color=colour, strokeWidth=2).encode(x=alt.X("low:Q", **scale), x2="high:Q", y=y),

@@ -21,7 +21,7 @@ def print_comparison(comparison: Comparison) -> None:
     if comparison.story:
         console.print(as_text(f"Simulated data. {comparison.story}"))
     for horizon, lines in standings.standings(comparison):
-        rows = [standings.cells(comparison, line, columns) for line in lines]
+        rows = [standings.cells(comparison, line, columns) for line in standings.ranked(comparison, lines)]
         console.print()
         for part in fitted((f"{horizon:,} rounds", *headers), rows, console.width):
             console.print(part)
@@ -96,7 +96,10 @@ def _table(comparison: Comparison, part: standings.Standings) -> Html:
             "the optimum" if comparison.runs["optimum"].count() else "hindsight"
         )
     headers = [f"{part.horizon:,} rounds", *(header[0].upper() + header[1:] for header in columns.values())]
-    return page.table(headers, [standings.cells(comparison, line, columns) for line in part.lines])
+    return page.table(
+        headers,
+        [standings.cells(comparison, line, columns) for line in standings.ranked(comparison, part.lines)],
+    )
 
 
 def _panel(figure: Figure, half: bool = False) -> Html:

@@ -54,6 +54,7 @@ def cells(comparison: Comparison, line: Line, names: dict[str, str]) -> tuple[st
         runs = comparison.runs.filter(policy=line["policy"], horizon=line["horizon"])
         return line["policy"], runs["status"][0], *[""] * (len(names) - 1)
     label = line["policy"] + f" ({line['finished']} of {line['seeds']})" * (line["finished"] < line["seeds"])
+    label += " (misses a limit)" * misses_a_limit(line)
     first = line["policy"] == comparison.table["policy"][0]
     return label, *(
         "" if first and name == "difference" else with_reach(line, name, signed=name == "difference")
@@ -65,8 +66,7 @@ def is_better(comparison: Comparison, line: Line) -> bool:
     """Than the first policy, beyond the paired interval and the rounding of sums, in every run finished?"""
     if line["difference_low"] is None or line["finished"] < line["seeds"]:
         return False
-    gain = line["difference_low"] if comparison.goal == "reward" else -line["difference_high"]
-    return bool(gain > 1e-9 * abs(line["mean_objective"]))
+    return bool(min(_gains(comparison, line)) > 1e-9 * abs(line["mean_objective"]))
 
 
 def is_as_far_within(comparison: Comparison, line: Line) -> bool:
@@ -99,17 +99,64 @@ def verdict(comparison: Comparison) -> str:
         )
     if all(line["difference_low"] is None for line in lines[1:]):
         return "It takes more finished runs to tell these policies apart."
-    ahead = [line["policy"] for line in winners(comparison, lines)]
+    ahead = winners(comparison, lines)
     if ahead:
-        finding = f"{listed(ahead)} beat{'s' * (len(ahead) == 1)} {first}, as far within the limits"
-    elif any(is_better(comparison, line) for line in lines):
-        finding = f"only policies that end further behind on a limit beat {first}"
+        others = f" So did {listed([line['policy'] for line in ahead[1:]])}." if ahead[1:] else ""
+        finding = (
+            f"{ahead[0]['policy']} beat {first} by {_margin(ahead[0])}, as far within the limits.{others}"
+        )
     else:
-        finding = f"no policy clearly beats {first}"
+        finding = _unbeaten(comparison, lines)
     # Missing a limit is the easy way to a good figure.
     behind = lines[0]["shortfall_share"] or 0.0
     warning = f" But {first} ends {percent(behind)} short on a limit." if behind > NEAR_ENOUGH else ""
-    return f"Over {horizon:,} rounds, {finding}.{warning}"
+    return f"Over {horizon:,} rounds, {finding}{warning}"
+
+
+def _unbeaten(comparison: Comparison, lines: list[Line]) -> str:
+    """The first policy against the best of those that end as far within the limits."""
+    first, others = lines[0]["policy"], [line for line in lines[1:] if line["difference_low"] is not None]
+    fair = [line for line in ranked(comparison, others) if is_as_far_within(comparison, line)]
+    if not fair:
+        sentence = f"every other policy ends further behind on a limit than {first}."
+    elif max(_gains(comparison, fair[0])) < -1e-9 * abs(fair[0]["mean_objective"]):
+        sentence = (
+            f"{first} beat {fair[0]['policy']}, the next best within the limits, by {_margin(fair[0])}."
+        )
+    else:
+        sentence = (
+            f"{first} and {fair[0]['policy']} are too close to tell apart: they differ by {_margin(fair[0])}."
+        )
+    if fair and any(is_better(comparison, line) for line in others if line not in fair):
+        sentence += f" Only policies that end further behind on a limit beat {first}."
+    return sentence
+
+
+def _gains(comparison: Comparison, line: Line) -> tuple[float, float]:
+    """The ends of the interval of its advantage over the first policy."""
+    sign = 1.0 if comparison.goal == "reward" else -1.0
+    return sign * line["difference_low"], sign * line["difference_high"]
+
+
+def _margin(line: Line) -> str:
+    size, first = abs(line["difference"]), line["mean_objective"] - line["difference"]
+    reach = line["difference_high"] - line["difference"]
+    amount = figure(size, 3) + f" ±{figure(reach, 2)}" * (reach > 0)
+    return f"{amount} a round" + (f" ({percent(size / first)})" if first > 0 else "")
+
+
+def misses_a_limit(line: Line) -> bool:
+    share = line["shortfall_share"]
+    return bool(line["shortfall"] if share is None else share > NEAR_ENOUGH / 10)
+
+
+def ranked(comparison: Comparison, lines: list[Line]) -> list[Line]:
+    """The best first, but those that miss a limit after those that do not."""
+    sign = -1.0 if comparison.goal == "reward" else 1.0
+    return sorted(
+        lines,
+        key=lambda line: (not line["finished"], misses_a_limit(line), sign * (line["mean_objective"] or 0.0)),
+    )
 
 
 def explanation(comparison: Comparison) -> str:
@@ -121,6 +168,7 @@ def explanation(comparison: Comparison) -> str:
     if not comparison.accounts.is_empty():
         unit = "as a share of its allowance" if in_shares(comparison) else "in its own units"
         words += f" A shortfall is that of the limit furthest behind, {unit}."
+        words += " Policies that miss a limit are ranked last."
     return words
 
 

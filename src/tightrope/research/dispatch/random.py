@@ -1,4 +1,4 @@
-"""Every option that is offered and fits the hard limits is equally likely. Nothing is learned."""
+"""Every option that is offered and fits the hard limits is equally likely, unless some are preferred."""
 
 from typing import Any, NamedTuple
 
@@ -10,23 +10,36 @@ from tightrope.dispatch.core.options import Options
 from tightrope.dispatch.core.spec import DispatchSpec
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
-from tightrope.problem import Problem
+from tightrope.problem import Problem, checks
 from tightrope.problem.derived import accounts_of
 
 
 class Random(NamedTuple):
     prices: Floats
+    preference: Floats
+    """By option."""
+
+
+def _names(key: str, stated: object) -> list[str]:
+    return [checks.name(key, name) for name in (stated if isinstance(stated, list | tuple) else [stated])]
 
 
 def build(problem: Problem, settings: dict[str, Any], job: Job, level_room: int) -> Random:
-    return Random(np.zeros(len(accounts_of(problem))))
+    position, preference = (
+        {name: at for at, name in enumerate(problem.actions)},
+        np.zeros(len(problem.actions) + 1),
+    )
+    for rank, name in enumerate(reversed(settings.get("prefer", ())), 1):
+        preference[position[checks.choice("policy.prefer", name, position)]] = rank
+    return Random(np.zeros(len(accounts_of(problem))), preference)
 
 
 @policy.score.register(Random)
 def _score(state: Random, job: Job, ledger: Ledger, options: Options) -> float:
-    """Every score stays at 0."""
+    for option in range(len(options.score)):
+        options.score[option] = state.preference[option]
     options.estimate[len(options.score) - 1] = job.decline_reward
     return 0.0
 
 
-POLICY = DispatchSpec(build, takes_keys=True)
+POLICY = DispatchSpec(build, settings={"prefer": _names}, takes_keys=True)
