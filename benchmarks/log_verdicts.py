@@ -42,7 +42,8 @@ def coverage(runs: list[tuple[tr.Result, float]]) -> str:
     truth = np.mean([mean for _, mean in runs])
     middle, low, high = np.transpose([[*vars(result.interval).values()] for result, _ in runs])
     width = np.mean(high - low) / (2 * 1.96 * middle.std(ddof=1))
-    return f"truth {truth:.4f}, mean estimate {middle.mean():.4f}, coverage {np.mean((low <= truth) & (truth <= high)):.1%}, width {width:.2f}"
+    covered = np.mean((low <= truth) & (truth <= high))
+    return f"truth {truth:.4f}, mean estimate {middle.mean():.4f}, coverage {covered:.1%}, width {width:.2f}"
 
 
 def main() -> None:

@@ -162,7 +162,7 @@ def test_a_long_shuffled_table_gives_the_same_run(tmp_path, monkeypatch, most):
         assert result.hindsight == pytest.approx(held.hindsight)
     else:
         assert result.pooled["hindsight"] == ["team"]
-        assert "(limits pooled)" in verdict.on_objective(result)
+        assert "(limits pooled)" in verdict.on_objective(replace(result, rules={}))
 
 
 @pytest.mark.parametrize("form", ["csv", "jsonl", "parquet", "xlsx"])

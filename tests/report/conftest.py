@@ -1,6 +1,11 @@
 import pytest
 
 WIDTHS = (1100, 360)
+LIGHTNESS = """() => [
+    getComputedStyle(document.body).backgroundColor,
+    ...[...document.querySelectorAll("p, td, th, dd, summary")].map(each => getComputedStyle(each).color),
+    ...[...document.querySelectorAll("svg text")].map(each => getComputedStyle(each).fill),
+].map(colour => colour.match(/\\d+/g).slice(0, 3).reduce((sum, part) => sum + part / 765, 0))"""
 
 
 @pytest.fixture
@@ -21,6 +26,14 @@ def opened(browser):
             assert charts.count() >= 2
             scales = charts.evaluate_all("all => all.map(svg => svg.getScreenCTM().a)")
             assert 0.8 < min(scales) <= max(scales) < 1.2, "the charts' text keeps its size"
+        for scheme, media in [("dark", "screen"), ("dark", "print"), ("light", "screen")]:
+            page.emulate_media(color_scheme=scheme, media=media)
+            paper, *inks = page.evaluate(LIGHTNESS)
+            assert (paper < 0.2) == ((scheme, media) == ("dark", "screen"))
+            assert min(abs(ink - paper) for ink in inks) > 0.35, "all text stands out from the page"
+            assert page.locator("details table:visible").count() == page.locator("details").count() * (
+                media == "print"
+            )
         assert requests == [path.as_uri()]
         assert complaints == []
         assert page.locator("script, img, a, iframe").count() == 0

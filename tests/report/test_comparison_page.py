@@ -1,5 +1,10 @@
+import re
+
+import numpy as np
+
 import tightrope as tr
 from tests.sweeps import cases
+from tightrope.report.comparison import standings
 from tightrope.report.comparison.page import write_comparison
 
 ODD = '</svg><script>"x"</script>'
@@ -28,3 +33,26 @@ def test_a_page_on_which_nothing_finished(tmp_path):
         cases.problem(), cases.table(), policies=[Leaning], seeds=1, workers=1, yardsticks=False
     )
     assert "No run of Leaning finished" in write_comparison(found, tmp_path, ["svg"]).read_text("utf-8")
+
+
+def test_the_headline_gives_the_margin_and_the_table_is_ranked():
+    table = {"won_a": np.zeros(400), "won_b": np.ones(400), "won_c": np.ones(400)}
+    limit = {"dear": tr.AtMost(0.1, usage={"c": 1})}
+    problem = tr.Problem("dispatch", actions=list("abc"), reward="won_{action}", constraints=limit)
+
+    def compared(*preferences):
+        policies = [{"name": "random", "prefer": list(each)} for each in preferences]
+        return tr.compare(problem, table, policies=policies, seeds=3, workers=1, yardsticks=False)
+
+    found = compared("b", "a", "c")
+    assert re.search('beat .*"a".*, the next best within the limits, by 1 a round', standings.verdict(found))
+    assert "too close to tell apart" in standings.verdict(compared("b", "ba"))
+    found = compared("a", "c", "b")
+    assert re.search('"b".* beat .*"a".* by 1 a round', standings.verdict(found))
+    lines = standings.ranked(found, standings.standings(found)[0].lines)
+    assert [line["mean_objective"] for line in lines] == [1, 0, 1]
+    assert [standings.cells(found, line, {})[0].endswith("(misses a limit)") for line in lines] == [
+        False,
+        False,
+        True,
+    ]

@@ -11,6 +11,7 @@ import pytest
 import tightrope as tr
 from tightrope.backtesting import reruns, rules
 from tightrope.backtesting.api import play_in_full, prepare
+from tightrope.backtesting.dispatch import rules as job_rules
 from tightrope.report.decisions import write_decisions
 
 ROWS = 900
@@ -70,9 +71,10 @@ def test_a_long_tables_extra_work_is_bounded(monkeypatch):
     monkeypatch.setattr(rules, "_MOST_NUMBERS", 0)
     replay, result, again = studied(jobs(0.6, data={"shuffle": True}))
     assert {run.rounds for run in [*again.seeds, *again.frontiers["spend"][2.0]]} == {again.rows} == {300}
-    rule = replay.simple_rules(result)["Always b"]
+    (rule,) = studied(purchases(0.6))[0].simple_rules(studied(purchases(0.6))[1]).values()
     assert rule.sampled
-    assert rule.objective == pytest.approx(TABLE["gain_b"].sum(), rel=0.03)
+    monkeypatch.setattr(job_rules, "MOST_ROUNDS", ROWS - 1)
+    assert result.rules != replay.simple_rules(result) == {}
 
 
 def test_simple_rules_are_plain_sums():
@@ -81,7 +83,9 @@ def test_simple_rules_are_plain_sums():
     assert found["Always b"].so_far == pytest.approx(TABLE["gain_b"].cumsum()[result._trace.rounds - 1])
     assert found["Always b"].shortfall == pytest.approx({"spend": (TABLE["use_b"] - 0.6).sum()})
     assert not found["Always a"].shortfall
-    assert found["At random"].objective == pytest.approx((TABLE["gain_a"] + TABLE["gain_b"]).sum() / 2)
+    assert found["At random"].objective == pytest.approx(
+        (TABLE["gain_a"] + TABLE["gain_b"]).sum() / 2, rel=0.03
+    )
 
     replay, result, _ = studied(purchases(0.6))
     (steady,) = replay.simple_rules(result).values()

@@ -64,7 +64,7 @@ def _is_whole(start: float, end: float, now: float, gap: float) -> bool:
     return end - now <= max(_NEARLY_OVER * (end - start), 1.5 * gap)
 
 
-class PeriodTally:
+class _Tally:
     """Copies an engine's closed periods before the ledger's ring forgets them, but after their late bills."""
 
     def __init__(self, engine: Engine) -> None:
@@ -72,9 +72,8 @@ class PeriodTally:
         self._accounts = {k: account for k, account in terms if has_periods(account.constraint)}
         self._closed: dict[int, list[Closed]] = defaultdict(list)
         self._first_time, self._openings = math.nan, 0
-        engine.on_new_period = self._on_new_period
 
-    def _on_new_period(self, engine: Engine) -> None:
+    def __call__(self, engine: Engine) -> None:
         if not self._openings:
             self._first_time = float(engine.ledger.clock[0].time)
         self._openings += 1
@@ -99,6 +98,16 @@ class PeriodTally:
             is_whole = _is_whole(last.period_start, last.period_end, clock.time, gap)
             found[account.name] = _judged(account.constraint, closings, is_whole)
         return found
+
+
+def count_periods(engine: Engine) -> None:
+    """Before its first round."""
+    engine.on_new_period = _Tally(engine)
+
+
+def periods_of(engine: Engine) -> dict[str, Periods]:
+    assert isinstance(engine.on_new_period, _Tally)
+    return engine.on_new_period.results(engine)
 
 
 def periods_of_plan(

@@ -60,7 +60,9 @@ def _comparison(result: Result, problem: Problem) -> Table:
             beside(line.objective, result.objective),
             verdict.misses(result, line.shortfall, line.periods),
         )
-        missed = (worst or "none" + " in total" * name.endswith(verdict.POOLED)) + f", +{others}" * (others > 0)
+        missed = (worst or "none" + " in total" * name.endswith(verdict.POOLED)) + f", +{others}" * (
+            others > 0
+        )
         table.add_row(
             *map(as_text, (name, figure(total), figure(total / result.rounds), missed)), style=style
         )

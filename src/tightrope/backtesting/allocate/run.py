@@ -16,6 +16,7 @@ from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.hindsight import Hindsight, hindsight
 from tightrope.backtesting.allocate.measures import measures, own_measures
 from tightrope.backtesting.allocate.schedule import hindsight_in_order, order_matters
+from tightrope.backtesting.periods import count_periods, periods_of
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result, Yardstick, trace_of
 from tightrope.backtesting.rounds import round_order
@@ -68,6 +69,8 @@ class AllocateReplay(Replay):
             notes.append(f"Worked out from the whole table: {stated}. Set that to run the same policy live.")
         engine = Engine(model, new_policy(tuned))
         resolving = resolving_engine(model, rounds) if yardsticks else None
+        for each in filter(None, (engine, resolving)):
+            count_periods(each)
         allocations, trace = _play(engine, resolving, table, order, progress)
         decisions = pl.from_numpy(allocations, schema=list(items_of(problem)), orient="row")
         result = Result(
@@ -80,6 +83,7 @@ class AllocateReplay(Replay):
             hindsight=None,
             yardsticks={},
             constraints=engine.statements(),
+            periods=periods_of(engine),
             infeasible=[],
             measures=own_measures(engine),
             notes=notes,
@@ -187,4 +191,8 @@ def _yardsticks(model: Model, resolving: Engine | None, notes: list[str]) -> dic
         for name, account in resolving.statements().items()
         if account.shortfall > 1e-8 * abs(account.allowance)  # Less is the solver's rounding.
     }
-    return {_resolving_key(resolving): Yardstick(objective=resolving.total_cost, shortfall=behind)}
+    return {
+        _resolving_key(resolving): Yardstick(
+            objective=resolving.total_cost, shortfall=behind, periods=periods_of(resolving)
+        )
+    }

@@ -18,7 +18,7 @@ from tightrope.backtesting.dispatch.rules import played_rules
 from tightrope.backtesting.dispatch.tally import KeyTally
 from tightrope.backtesting.dispatch.unrated import allowing_for_unrated, fill_and_doubt
 from tightrope.backtesting.outcomes import Outcomes
-from tightrope.backtesting.periods import PeriodTally, has_periods, periods_of_plan
+from tightrope.backtesting.periods import count_periods, has_periods, periods_of, periods_of_plan
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result
 from tightrope.backtesting.rounds import round_order
@@ -95,7 +95,8 @@ class DispatchReplay(Replay):
             self.engine(problem),
             Recorder(len(order), len(accounts_of(problem)), len(problem.actions)),
         )
-        tally, periods = KeyTally(engine, len(order)), PeriodTally(engine)
+        tally = KeyTally(engine, len(order))
+        count_periods(engine)
         batches = tally.watching(table.batches(order))
         tape = replay_batches(engine, feedback, batches, order, table.times, progress, recorder)
         self.learned = engine
@@ -116,7 +117,7 @@ class DispatchReplay(Replay):
             yardsticks={},
             constraints=engine.unkeyed_statements() | accounts,
             interval=None if doubts is None else interval(objective.mean(), math.sqrt(doubts @ doubts)),
-            periods=periods.results(engine),
+            periods=periods_of(engine),
             keys=keys,
             infeasible=[],
             actions=dict(zip(problem.actions, counts, strict=False)),

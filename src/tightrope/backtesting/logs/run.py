@@ -17,7 +17,7 @@ from tightrope.backtesting.logs.reading import ask_for_columns, read_log
 from tightrope.backtesting.logs.replay import Rounds, replay_log
 from tightrope.backtesting.logs.thinning import check_can_be_thinned, thinned
 from tightrope.backtesting.outcomes import Outcomes
-from tightrope.backtesting.periods import PeriodTally
+from tightrope.backtesting.periods import count_periods, periods_of
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Interval, LogEstimates, Result, Yardstick
 from tightrope.backtesting.rounds import round_order
@@ -144,11 +144,8 @@ def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, y
     runs = runs if runs >= _FEWEST_REPLAYS and yardsticks else 1
     replay.learned = engine = replay.thinned_engine(problem)
     recorder = Recorder(replay.log.least_chance * len(order), len(accounts_of(problem)), len(problem.actions))
-    periods, replays, work = (
-        PeriodTally(engine),
-        estimates.Replays(outcomes, replay.log),
-        (1 + runs) * len(order),
-    )
+    replays, work = estimates.Replays(outcomes, replay.log), (1 + runs) * len(order)
+    count_periods(engine)
 
     def watch(done: int) -> None:
         recorder.mark(engine.state.ledger, engine.state.policy.prices, done == len(order))
@@ -196,7 +193,7 @@ def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, y
         hindsight=None,
         interval=objective,
         yardsticks=rivals,
-        periods=periods.results(engine),
+        periods=periods_of(engine),
         constraints=engine.statements(),
         infeasible=assessment.infeasible,
         actions=dict(zip(problem.actions, counts, strict=False)),

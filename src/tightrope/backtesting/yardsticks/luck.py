@@ -19,6 +19,8 @@ from tightrope.backtesting.yardsticks.programme import Programme
 from tightrope.jit.state import Flags, Floats, Ints
 
 _SPLITS = 6
+_SPLIT_STREAM = (0, 3)
+"""Not a plain seed, with which a simulated log may have drawn its actions."""
 
 
 class Ratings(NamedTuple):
@@ -61,7 +63,7 @@ def average_row(outcomes: Outcomes, rewards: Floats, usage: Floats, rounds: floa
 
 
 def luck_of_mix(average: Outcomes, ratings: Ratings) -> Luck:
-    actions, random = average.rewards.shape[1], np.random.default_rng(0)
+    actions, random = average.rewards.shape[1], np.random.default_rng(_SPLIT_STREAM)
 
     def best_shares(means: Floats) -> Floats:
         mix = plans.best_fixed_mix(Programme.of(replace(average, rewards=means[None]), np.zeros(1, np.int64)))

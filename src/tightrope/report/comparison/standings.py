@@ -102,9 +102,7 @@ def verdict(comparison: Comparison) -> str:
     ahead = winners(comparison, lines)
     if ahead:
         others = f" So did {listed([line['policy'] for line in ahead[1:]])}." if ahead[1:] else ""
-        finding = (
-            f"{ahead[0]['policy']} beat {first} by {_margin(ahead[0])}, as far within the limits.{others}"
-        )
+        finding = f"{ahead[0]['policy']} beat {first} by {_margin(comparison, ahead[0])}, as far within the limits.{others}"
     else:
         finding = _unbeaten(comparison, lines)
     # Missing a limit is the easy way to a good figure.
@@ -120,13 +118,9 @@ def _unbeaten(comparison: Comparison, lines: list[Line]) -> str:
     if not fair:
         sentence = f"every other policy ends further behind on a limit than {first}."
     elif max(_gains(comparison, fair[0])) < -1e-9 * abs(fair[0]["mean_objective"]):
-        sentence = (
-            f"{first} beat {fair[0]['policy']}, the next best within the limits, by {_margin(fair[0])}."
-        )
+        sentence = f"{first} beat {fair[0]['policy']}, the next best within the limits, by {_margin(comparison, fair[0])}."
     else:
-        sentence = (
-            f"{first} and {fair[0]['policy']} are too close to tell apart: they differ by {_margin(fair[0])}."
-        )
+        sentence = f"{first} and {fair[0]['policy']} are too close to tell apart: they differ by {_margin(comparison, fair[0])}."
     if fair and any(is_better(comparison, line) for line in others if line not in fair):
         sentence += f" Only policies that end further behind on a limit beat {first}."
     return sentence
@@ -138,11 +132,16 @@ def _gains(comparison: Comparison, line: Line) -> tuple[float, float]:
     return sign * line["difference_low"], sign * line["difference_high"]
 
 
-def _margin(line: Line) -> str:
-    size, first = abs(line["difference"]), line["mean_objective"] - line["difference"]
+def _margin(comparison: Comparison, line: Line) -> str:
+    """Between it and the first policy, also as a share of the worse one's result."""
+    size, both = (
+        abs(line["difference"]),
+        (line["mean_objective"], line["mean_objective"] - line["difference"]),
+    )
+    worse = min(both) if comparison.goal == "reward" else max(both)
     reach = line["difference_high"] - line["difference"]
     amount = figure(size, 3) + f" ±{figure(reach, 2)}" * (reach > 0)
-    return f"{amount} a round" + (f" ({percent(size / first)})" if first > 0 else "")
+    return f"{amount} a round" + (f" ({percent(size / worse)})" if worse > 0 else "")
 
 
 def misses_a_limit(line: Line) -> bool:
