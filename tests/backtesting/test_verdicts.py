@@ -1,5 +1,7 @@
 """What a backtest claims: of unrated rounds, of each period, of luck, and against simple rules."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -89,7 +91,8 @@ def test_rules_play_behind_the_guard_and_a_yardstick_that_cannot_is_marked():
     assert (rule.objective, rule.periods["limit"].missed) == (40 + 100 + 40, 0)
     assert result.yardsticks["best_fixed_mix"].periods["limit"].missed == 1
     assert result.pooled == {"hindsight": ["limit"]}
-    assert "than the best simple rule (always small)" in verdict.on_objective(result)
+    assert "better than the best fixed mix, which missed limit on 1 of 3 days" in verdict.on_objective(result)
+    assert "than the best simple rule (always small)" in verdict.on_objective(replace(result, objective=250))
 
 
 def test_the_headline_is_against_the_strongest_rival():

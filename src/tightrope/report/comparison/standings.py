@@ -116,12 +116,13 @@ def _unbeaten(comparison: Comparison, lines: list[Line]) -> str:
     first, others = lines[0]["policy"], [line for line in lines[1:] if line["difference_low"] is not None]
     fair = [line for line in ranked(comparison, others) if is_as_far_within(comparison, line)]
     if not fair:
-        sentence = f"every other policy ends further behind on a limit than {first}."
-    elif max(_gains(comparison, fair[0])) < -1e-9 * abs(fair[0]["mean_objective"]):
-        sentence = f"{first} beat {fair[0]['policy']}, the next best within the limits, by {_margin(comparison, fair[0])}."
+        return f"every other policy ends further behind on a limit than {first}."
+    best, margin = fair[0], _margin(comparison, fair[0])
+    if max(_gains(comparison, best)) < -1e-9 * abs(best["mean_objective"]):
+        sentence = f"{first} beat {best['policy']}, the next best within the limits, by {margin}."
     else:
-        sentence = f"{first} and {fair[0]['policy']} are too close to tell apart: they differ by {_margin(comparison, fair[0])}."
-    if fair and any(is_better(comparison, line) for line in others if line not in fair):
+        sentence = f"{first} and {best['policy']} are too close to tell apart: they differ by {margin}."
+    if any(is_better(comparison, line) for line in others if line not in fair):
         sentence += f" Only policies that end further behind on a limit beat {first}."
     return sentence
 
