@@ -28,6 +28,8 @@ def report(name: str, problem: tr.Problem, seeds: int) -> None:
     interval = f" ±{first.log.objective.high - first.log.objective.estimate:.2g}" if first.log else ""
     print(f"{name}: {first.goal} {means.mean():.5g}{interval}{error}")
     totals = {key: each.objective for key, each in first.yardsticks.items()} | {"hindsight": first.hindsight}
+    if problem.kind == "dispatch" and not problem.data.logged:
+        totals |= {name: rule.objective for name, rule in replay.simple_rules(first).items()}
     print("  " + ", ".join(f"{key} {total / first.rounds:.5g}" for key, total in totals.items() if total))
     for limit in problem.constraints:
         own = [

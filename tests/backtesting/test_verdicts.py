@@ -91,8 +91,9 @@ def test_rules_play_behind_the_guard_and_a_yardstick_that_cannot_is_marked():
     assert (rule.objective, rule.periods["limit"].missed) == (40 + 100 + 40, 0)
     assert result.yardsticks["best_fixed_mix"].periods["limit"].missed == 1
     assert result.pooled == {"hindsight": ["limit"]}
-    assert "better than the best fixed mix, which missed limit on 1 of 3 days" in verdict.on_objective(result)
-    assert "than the best simple rule (always small)" in verdict.on_objective(replace(result, objective=250))
+    assert "than the best simple rule (always small)" in verdict.on_objective(result)
+    ahead = verdict.on_objective(replace(result, objective=470))
+    assert "better than the best fixed mix, which missed limit on 1 of 3 days" in ahead
 
 
 def test_the_headline_is_against_the_strongest_rival():

@@ -71,7 +71,7 @@ def _keeps_limits_as_well(result: Result, other: Yardstick) -> bool:
 
 
 def rival(result: Result) -> tuple[str, Yardstick] | None:
-    """The first yardstick, unless a simple rule that keeps the limits is stronger, or the yardstick wins by breaking them.
+    """The first yardstick; or the best rule within the limits, if that is stronger or the yardstick wins unfairly.
 
     Among estimates the best of several rules is likely just the luckiest, so there the yardstick stays.
     """
@@ -85,8 +85,10 @@ def rival(result: Result) -> tuple[str, Yardstick] | None:
         return first
     name = max(fair, key=lambda name: sign * result.rules[name].objective)
     rule = result.rules[name]
-    if first is not None and sign * (rule.objective - first[1].objective) <= 1e-6 * abs(rule.objective):
-        if _keeps_limits_as_well(result, first[1]) or sign * (result.objective - first[1].objective) > 0:
+    if first is not None:
+        is_as_strong = sign * (rule.objective - first[1].objective) <= 1e-6 * abs(rule.objective)
+        is_beaten = sign * (result.objective - first[1].objective) > 0
+        if is_as_strong and (is_beaten or _keeps_limits_as_well(result, first[1])):
             return first
     return f"the best simple rule ({name[0].lower()}{name[1:]})", rule
 
