@@ -102,7 +102,8 @@ def verdict(comparison: Comparison) -> str:
     ahead = winners(comparison, lines)
     if ahead:
         others = f" So did {listed([line['policy'] for line in ahead[1:]])}." if ahead[1:] else ""
-        finding = f"{ahead[0]['policy']} beat {first} by {_margin(comparison, ahead[0])}, as far within the limits.{others}"
+        margin = _margin(comparison, ahead[0])
+        finding = f"{ahead[0]['policy']} beat {first} by {margin}, as far within the limits.{others}"
     else:
         finding = _unbeaten(comparison, lines)
     # Missing a limit is the easy way to a good figure.
