@@ -182,3 +182,53 @@ def test_a_second_opinion_out_of_range_is_named_and_explained(capsys):
         assert ("outside the range" in " ".join(result.notes)) == (result.log.doubly_robust.estimate < 0)
     print_summary(result, problem)
     assert {"rejection", "doubly"} <= set(capsys.readouterr().out.split())
+
+
+def test_a_floor_is_not_missed_in_a_day_that_the_table_starts_in():
+    table = {name: column[70:] for name, column in days(100, 100).items()}
+    found = tr.backtest(daily(tr.AtLeast(60, usage=1, per="day"), always("small")), table).periods["limit"]
+    assert (found.count, found.missed) == (1, 0)
+
+
+@pytest.mark.parametrize(("allowance", "missed"), [(305, 0), (150, 10)])
+def test_the_thinning_of_a_log_misses_no_period(allowance, missed):
+    log = days(*[300] * 10) | {"action": np.random.default_rng(1).choice(["small", "large"], 3000)}
+    problem = daily(tr.AtMost(allowance, usage=1, per="day")).replace(
+        reward="won_small", data=LOGGED | {"time": "time"}
+    )
+    assert tr.backtest(problem, log | {"chance": np.full(3000, 0.5)}).periods["limit"].missed == missed
+
+
+def test_a_limit_whose_bills_expired_is_not_said_to_have_held():
+    problem = daily(tr.AtMost(10, usage=1, per="day", late=True)).replace(
+        timeout=600, data={"time": "time", "delay": 1}
+    )
+    result = tr.backtest(problem, days(30, 30))
+    assert verdict.on_limits(result).startswith("limit cannot be judged")
+    assert verdict.is_behind(result)
+
+
+@pytest.mark.parametrize("count", [0, 3, 50])
+def test_few_ratings_that_are_all_alike_prove_little(count):
+    column = pl.Series([1.0] * count + [None] * (1000 - count), dtype=pl.Float64)
+    problem = tr.Problem("dispatch", actions=["small", "large"], reward="won_{action}")
+    result = tr.backtest(problem, {"won_small": column, "won_large": column})
+    assert result.to_dict()["rated"] == count
+    assert verdict.on_objective(result).startswith("The reward is unknown") == (count < 30)
+    assert count < 30 or 0.9 < result.interval.low < 0.95
+
+
+def test_an_action_that_was_never_rated_is_named_and_widens_the_interval():
+    table = {"won_a": np.arange(1000) % 2, "won_b": np.arange(1000) % 2, "won_c": [None] * 1000}
+    result = tr.backtest(
+        tr.Problem("dispatch", actions=list("abc"), reward="won_{action}", policy="random"), table
+    )
+    assert result.interval.low < 1 / 3 < 2 / 3 < result.interval.high
+    assert "never rated, most of all c" in " ".join(result.notes)
+    assert "Always c" not in result.rules
+
+
+def test_the_baseline_is_among_the_rules():
+    table = {"won_a": [1, 0, 0, 1], "won_b": [0, 1, 1, 0], "today": ["a", "b", "a", "a"]}
+    problem = tr.Problem("dispatch", actions=["a", "b"], reward="won_{action}", baseline="today")
+    assert tr.backtest(problem, table).rules["The baseline"].objective == 3

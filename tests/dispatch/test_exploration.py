@@ -19,10 +19,10 @@ def rated_rarely(seed, chances, rounds=20_000):
     return table.select("judged", pl.when("judged").then(pl.col(ACTIONS).cast(float)).name.prefix("reward_"))
 
 
-def mean_so_far(chances, seeds=20, rounds=20_000, **keys):
+def mean_so_far(chances, seeds=20, **keys):
     """The expected reward up to each round."""
     problem = cases.problem(actions=ACTIONS, **keys)
-    taken = np.array([options(problem, rated_rarely(seed, chances, rounds), seed) for seed in range(seeds)])
+    taken = np.array([options(problem, rated_rarely(seed, chances), seed) for seed in range(seeds)])
     return np.array(chances)[taken].mean(axis=0).cumsum() / np.arange(1, taken.shape[1] + 1)
 
 
@@ -61,7 +61,7 @@ def test_a_job_that_will_not_be_rated_takes_the_best_estimate():
 
 def test_knowing_which_jobs_are_rated_earns_more():
     chances = [0.3, 0.4, 0.5, 0.55, 0.6, 0.7]
-    assert mean_so_far(chances, 80, 8000, rated="judged")[-1] > mean_so_far(chances, 80, 8000)[-1] + 0.005
+    assert mean_so_far(chances, 80, rated="judged")[-1] > mean_so_far(chances, 80)[-1] + 0.005
 
 
 def test_little_is_lost_to_a_baseline_that_is_the_best():
@@ -104,3 +104,11 @@ def test_an_action_without_bills_is_expected_to_use_its_hold_as_the_others_do():
     for _ in range(50):
         router.learn(router.record(None, "small").id, 1.0, usage={"spend": 0.1})
     assert router.decide(explain=True).explanation["large"].usage["spend"] == pytest.approx(1.0)
+
+
+def test_the_baseline_cannot_be_retired_alone():
+    router = tr.Dispatcher(ACTIONS, baseline="m0")
+    with pytest.raises(tr.InputError, match="'m0' is the baseline"):
+        router.configure(actions=ACTIONS[1:])
+    router.configure(actions=ACTIONS[1:], baseline="m2")
+    assert router.decide().action == "m2"

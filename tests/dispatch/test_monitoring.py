@@ -99,6 +99,17 @@ def test_a_wild_reward_is_logged(caplog):
     table["reward_a"][200] = table["reward_b"][200] = -1e4
     cases.live(TWO, table)
     assert "a reward of -1e+04 for action 'b' is far outside all others" in caplog.text
+    table["reward_b"][200:210] = 1e4
+    cases.live(TWO, table)
+    assert caplog.text.count("so now they are learned") == 1
+
+
+def test_an_alarm_ends_with_every_recovery():
+    for seed in range(20):
+        table = clicks(seed, (1000, 0.8, 0.6), (400, 0.3, 0.6), (8000, 0.8, 0.6))
+        state = next(replays(TWO, table, [seed]))[0].state.policy
+        assert [kind for kind, _, _ in policy.take_news(state)] == [policy.WORSE, policy.RECOVERED]
+        assert policy.alarms(state) == {}
 
 
 @pytest.mark.parametrize("sign", [1, -1])

@@ -6,7 +6,6 @@ and repaying it does not undo the miss.
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +15,12 @@ from tightrope.backtesting.result import Periods
 from tightrope.backtesting.rounds import calendar_periods
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import CLOSINGS_KEPT, carry_of
-from tightrope.ledger.calendar import periods_between
+from tightrope.ledger.calendar import period_of, periods_between
 from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.runtime.engine import Engine
 
-_NEARLY_OVER = 0.1
+_NEARLY_WHOLE = 0.1
 
 
 class Closed(NamedTuple):
@@ -38,30 +37,30 @@ def has_periods(rule: Constraint) -> bool:
     return rule.on_calendar and not rule.rolling and rule.by is None
 
 
-def _judged(rule: Constraint, closings: Iterable[Closed], last_is_whole: bool) -> Periods:
-    count, missed, worst, opening, dip = 0, 0, 0.0, 0.0, 0.0
-    is_exact, earlier = (
-        isinstance(rule, Exactly),
-        Periods(per=rule.per, count=0, missed=0, worst_shortfall=0.0),
-    )
-    for balance, granted, periods in closings:
-        earlier = Periods(per=rule.per, count=count, missed=missed, worst_shortfall=worst)
+def _judged(rule: Constraint, closings: list[Closed], ends: tuple[bool, bool], noise: float = 0.0) -> Periods:
+    """`ends` says whether the table covers the first period and the last. `noise` is a share of the allowance."""
+    count, missed, worst, opening, is_exact = 0, 0, 0.0, 0.0, isinstance(rule, Exactly)
+    in_part = {at for at, is_whole in zip((0, len(closings) - 1), ends, strict=True) if not is_whole}
+    for at, (balance, granted, periods) in enumerate(closings):
         tolerated = min(max(opening, -rule.overdraft), rule.overdraft if is_exact else math.inf)
         own = balance - (opening - tolerated)
         dip = (abs(own) if is_exact else -own) - rule.overdraft
-        dip *= dip > 1e-9 * (abs(granted) + abs(balance) + abs(opening))
+        dip *= dip > 1e-9 * (abs(granted) + abs(balance) + abs(opening)) + noise * abs(granted) / periods
+        opening = min(balance, carry_of(rule))
+        # Part of a period cannot show that a total was not reached.
+        if dip and at in in_part and (rule.sign < 0 or (is_exact and own > 0)):
+            continue
         if dip:
             each = abs(granted) / periods if periods > 1 and granted else dip
             missed, worst = missed + min(math.ceil(dip / each - 1e-9), periods), max(worst, min(dip, each))
-        count, opening = count + periods, min(balance, carry_of(rule))
-    # A total that must be reached is not missed until its period is over.
-    if dip and not last_is_whole and (rule.sign < 0 or is_exact):
-        return earlier
+        count += periods
     return Periods(per=rule.per, count=count, missed=missed, worst_shortfall=worst)
 
 
-def _is_whole(start: float, end: float, now: float, gap: float) -> bool:
-    return end - now <= max(_NEARLY_OVER * (end - start), 1.5 * gap)
+def _ends_covered(rule: Constraint, first: float, last: float, rounds: int) -> tuple[bool, bool]:
+    opening, closing, gap = period_of(first, rule), period_of(last, rule), (last - first) / max(rounds - 1, 1)
+    slack = max(_NEARLY_WHOLE * (closing.end - closing.start), 1.5 * gap)
+    return first - opening.start <= slack, closing.end - last <= slack
 
 
 class _Tally:
@@ -88,15 +87,16 @@ class _Tally:
                 periods = max(periods_between(closing.start, closing.end, account.constraint.per), 1)
                 self._closed[k].append(Closed(float(closing.balance_sum[0]), float(closing.granted), periods))
 
-    def results(self, engine: Engine) -> dict[str, Periods]:
+    def results(self, engine: Engine, is_thinned: bool) -> dict[str, Periods]:
         self._copy(engine, 0)
         clock, found = engine.ledger.clock[0], {}
-        gap = (clock.time - self._first_time) / max(clock.rounds - 1, 1)
         for k, account in self._accounts.items():
-            last = engine.ledger.accounts[k]
+            last, rule = engine.ledger.accounts[k], account.constraint
             closings = [*self._closed[k], Closed(float(last.balance), float(last.granted))]
-            is_whole = _is_whole(last.period_start, last.period_end, clock.time, gap)
-            found[account.name] = _judged(account.constraint, closings, is_whole)
+            ends = _ends_covered(rule, self._first_time, float(clock.time), int(clock.rounds))
+            # Three standard deviations of a period's count of rounds.
+            noise = 3.0 * math.sqrt(len(closings) / clock.rounds) * is_thinned
+            found[account.name] = _judged(rule, closings, ends, noise)
         return found
 
 
@@ -105,9 +105,9 @@ def count_periods(engine: Engine) -> None:
     engine.on_new_period = _Tally(engine)
 
 
-def periods_of(engine: Engine) -> dict[str, Periods]:
+def periods_of(engine: Engine, *, is_thinned: bool = False) -> dict[str, Periods]:
     assert isinstance(engine.on_new_period, _Tally)
-    return engine.on_new_period.results(engine)
+    return engine.on_new_period.results(engine, is_thinned)
 
 
 def periods_of_plan(
@@ -115,7 +115,7 @@ def periods_of_plan(
 ) -> dict[str, Periods]:
     """`plan` is (option, row), and `stated` is each row's allowance by account. Rows are played in order."""
     found, position = {}, {name: c for c, name in enumerate(problem.constraints)}
-    shares, gap = plan[: len(problem.actions)].T, float(np.ptp(times)) / max(len(times) - 1, 1)
+    shares = plan[: len(problem.actions)].T
     calendars = {
         name: calendar_periods(times, rule) for name, rule in problem.constraints.items() if has_periods(rule)
     }
@@ -134,5 +134,7 @@ def periods_of_plan(
             used = grants[at] if math.isclose(used, grants[at], rel_tol=1e-6) else used
             balance = min(balance, carry_of(rule)) + rule.sign * (grants[at] - used)
             closings.append(Closed(balance, grants[at]))
-        found[account.name] = _judged(rule, closings, _is_whole(*periods[-1], float(times.max()), gap))
+        found[account.name] = _judged(
+            rule, closings, _ends_covered(rule, float(times[0]), float(times.max()), len(times))
+        )
     return found

@@ -121,6 +121,8 @@ class Result:
         What `objective` measures: a "reward", maximised, or a "cost", minimised.
     hindsight
         The best total with every outcome known; None if no plan meets the limits, or many outcomes are unknown.
+    rated
+        How many decisions had a reward, if some had none and there is no default.
     interval
         For the mean a round, if some rewards are unknown or the table is a log.
     yardsticks
@@ -162,6 +164,7 @@ class Result:
     yardsticks: dict[str, Yardstick]
     constraints: dict[str, AccountStatement]
     interval: Interval | None = None
+    rated: int | None = None
     rules: dict[str, Yardstick] = field(default_factory=dict)
     periods: dict[str, Periods] = field(default_factory=dict)
     keys: dict[str, KeySummary] = field(default_factory=dict)
@@ -173,6 +176,7 @@ class Result:
     measures: Measures | None = None
     notes: list[str]
     decisions: pl.DataFrame = field(repr=False, compare=False)
+    _uncounted: tuple[str, ...] = field(default=(), repr=False, compare=False)
     _trace: Trace | None = field(default=None, repr=False, compare=False)
     _keys: dict[str, KeyResults] = field(default_factory=dict, repr=False, compare=False)
 
@@ -187,12 +191,24 @@ class Result:
         }
         fields = asdict(replace(condensed(self), rules=rules, _trace=None))
         optional = ("interval", "rules", "periods", "keys", "pooled")
-        hidden = ("decisions", "_trace", "_keys", *(name for name in optional if not fields[name]))
+        hidden = [
+            "decisions",
+            "_trace",
+            "_keys",
+            "_uncounted",
+            *(name for name in optional if not fields[name]),
+        ]
+        hidden += ["rated"] * (self.rated is None)
         return {name: value for name, value in fields.items() if name not in hidden}
 
 
 def keys_of(result: Result) -> dict[str, KeyResults]:
     return result._keys  # noqa: SLF001
+
+
+def uncounted(result: Result) -> tuple[str, ...]:
+    """The constraints with a late usage that never came and had no hold, and so was charged as 0."""
+    return result._uncounted  # noqa: SLF001
 
 
 def unkeyed(result: Result) -> dict[str, AccountStatement]:

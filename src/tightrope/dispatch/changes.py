@@ -23,6 +23,14 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     problem = _in_the_order_of(old, problem)
     _check_history_still_fits(old, problem)
     _check_new_actions_are_priced(old, problem)
+    if (
+        old.baseline in old.actions
+        and problem.baseline == old.baseline
+        and old.baseline not in problem.actions
+    ):
+        raise InputError(
+            f"{shown(old.baseline)} is the baseline; to retire it, change or remove baseline too"
+        )
     keys = {name: size for name, size in engine.capacity.keys.items() if name in key_columns(problem)}
     new = Engine(problem, engine.capacity._replace(keys=keys))
     axes = _axes(problem)

@@ -118,6 +118,9 @@ def log_news(engine: Engine) -> None:
             _log.warning("action %r has got worse, by about %.3g in %s a job", name, amount, goal)
         elif kind == policy.RECOVERED:
             _log.warning("action %r has recovered", name)
+        elif kind == policy.BELIEVED:
+            message = "a %s of %.3g for action %r is like one that was held back, so now they are learned"
+            _log.warning(message, goal, sign * amount, name)
         else:
             message = "a %s of %.3g for action %r is far outside all others, and is held back unless more like it come"
             _log.warning(message, goal, sign * amount, name)

@@ -66,7 +66,9 @@ def _key_figures(result: Result) -> list[tuple[str, str, str]]:
     figures = [
         (f"Total {goal}", figure(result.objective), f"{figure(result.objective / result.rounds)} a round")
     ]
-    if found := verdict.rival(result):
+    if verdict.has_too_few_ratings(result):
+        figures.clear()
+    elif found := verdict.rival(result):
         name, rival = found
         gain, against = result.objective - rival.objective, f"against {name}"
         words = ("Reward lost", "Reward gained") if goal == "reward" else ("Cost saved", "Extra cost")

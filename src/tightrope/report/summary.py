@@ -23,7 +23,9 @@ def print_summary(result: Result, problem: Problem, console: Console | None = No
     console.print(as_text(verdict.on_limits(result), "bold yellow" if short else "bold green"))
     for warning in verdict.warnings(result):
         console.print(as_text(warning, "bold red"))
-    comparison: list[RenderableType] = [_comparison(result, problem)]
+    comparison: list[RenderableType] = (
+        [] if verdict.has_too_few_ratings(result) else [_comparison(result, problem)]
+    )
     for section in (
         comparison,
         _log(result),

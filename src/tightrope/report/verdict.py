@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from tightrope.backtesting.result import Periods, Result, Yardstick, allowance_of, keys_of
+from tightrope.backtesting.result import Periods, Result, Yardstick, allowance_of, keys_of, uncounted
 from tightrope.backtesting.rounds import length_in_words
+from tightrope.backtesting.unrated import FEWEST_RATINGS
 from tightrope.report.wording import figure, listed, percent
 
 YARDSTICKS = {
@@ -99,7 +100,13 @@ def on_objective(result: Result) -> str:
     return _against_yardstick(result) + declines
 
 
+def has_too_few_ratings(result: Result) -> bool:
+    return result.rated is not None and result.rated < FEWEST_RATINGS
+
+
 def _against_yardstick(result: Result) -> str:
+    if has_too_few_ratings(result):
+        return f"The {result.goal} is unknown: {result.rated} decisions had one, and {FEWEST_RATINGS} are needed."
     sentence = f"{result.goal.capitalize()} {figure(result.objective / result.rounds)} a round"
     if (interval := result.interval) is not None:
         sentence += f" (95% interval {figure(interval.low)} to {figure(interval.high)})"
@@ -121,7 +128,7 @@ def _against_yardstick(result: Result) -> str:
 def is_behind(result: Result) -> bool:
     """Did a limit end short, miss a period or get breached, or any key go past its own?"""
     short = any(account.shortfall or account.breaches for account in result.constraints.values())
-    short |= missed_periods(result.periods) is not None
+    short |= missed_periods(result.periods) is not None or bool(uncounted(result))
     return short or any(keys.over.any() for keys in keys_of(result).values())
 
 
@@ -151,6 +158,10 @@ def _on_accounts(result: Result) -> str:
             "A limit ended short:" if len(final) == 1 else f"{len(final):,} limits ended short, most of all"
         )
         return f"{count} {largest_shortfall(result, final)}."
+    if uncounted(result):
+        return (
+            f"{listed(uncounted(result))} cannot be judged: some usage never came, or came after the timeout."
+        )
     worst = largest_shortfall(result, {name: account.worst_shortfall for name, account in accounts.items()})
     if worst and any(account.breaches for account in accounts.values()):
         return f"A hard limit was breached, but none ended short. Worst shortfall: {worst}."
@@ -167,7 +178,7 @@ def warnings(result: Result) -> list[str]:
     for count, wording in [
         ("breaches", "Hard limits were breached"),
         ("overruns", "Usage came in above its hold"),
-        ("unreported", "Usage was never reported, and was charged at its hold"),
+        ("unreported", "Usage was never reported, and was charged at its hold, or as 0 without one"),
     ]:
         counts = {name: getattr(account, count) for name, account in result.constraints.items()}
         if entries := [

@@ -84,7 +84,7 @@ class RowFormat:
         self.choices[column] = {category_code(name): name for name in names}
         if len(self.choices[column]) < len(names):
             raise InputError(
-                f"{key} cannot be a column while two actions differ only in letter case or spelling"
+                f"{key} cannot name a column while two actions differ only in letter case or spelling"
             )
         return self.add(column, "category", key, optional=True)
 

@@ -8,6 +8,7 @@ import numpy as np
 from tightrope.backtesting.prepared import Replay
 from tightrope.backtesting.result import Result, shortfalls_of, trace_of
 from tightrope.backtesting.rules import Rule
+from tightrope.backtesting.unrated import FEWEST_RATINGS
 from tightrope.jit.state import Floats
 
 MOST_ROUNDS = 2_000_000
@@ -26,26 +27,31 @@ def played_rules(replay: Replay, result: Result, means: Floats) -> dict[str, Rul
         return {}
     ranked = [problem.actions[action] for action in np.argsort(-means, kind="stable")]
 
-    def play(action: str | None, **settings: Any) -> tuple[str, Rule]:
+    def play(name: str, action: str | None = None, **settings: Any) -> dict[str, Rule]:
         # On a copy, since a replay remembers the policy of its latest run.
         run = copy(replay).play(problem.replace(policy={"name": "random", **settings}), yardsticks=False)
         trace, scale = trace_of(run), result.rounds / run.rounds
         so_far = np.interp(trace_of(result).rounds, trace.rounds * scale, trace.objective * scale)
-        name = f"Always {action}" + " where it fits" * (run.actions.get(action or "", 0) < run.rounds)
-        return "At random" if action is None else name, Rule(
+        if run.rated is not None and run.rated < FEWEST_RATINGS:
+            return {}
+        rule = Rule(
             objective=run.objective * scale,
             shortfall=shortfalls_of(run, problem),
             periods=run.periods,
             so_far=so_far,
             action=action,
         )
+        return {name + " where it fits" * (run.actions.get(action or "", run.rounds) < run.rounds): rule}
 
     tried: dict[str, Rule] = {}
     for action in ranked[: min(_MOST_TRIED, 1 + MOST_ROUNDS // length)]:
-        tried.update([play(action, prefer=[action, *(other for other in ranked if other != action)])])
+        tried |= play(
+            f"Always {action}", action, prefer=[action, *(other for other in ranked if other != action)]
+        )
         if len(tried) >= _ALWAYS_TRIED and any(rule.keeps_limits for rule in tried.values()):
             break
     names = sorted(tried, key=lambda name: -sign * tried[name].objective)
     if len(ranked) > _ALL_SHOWN:
-        names = [names[0], *[name for name in names if tried[name].keeps_limits][:1]]
-    return {name: tried[name] for name in names} | dict([play(None)])
+        names = [*names[:1], *[name for name in names if tried[name].keeps_limits][:1]]
+    today = play("The baseline", prefer=ranked, follow_baseline=True) if problem.baseline else {}
+    return today | {name: tried[name] for name in names} | play("At random")

@@ -1,6 +1,7 @@
 """A dispatch backtest: replay a table, and set the result beside the yardsticks."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,7 @@ from tightrope.backtesting.result import Result
 from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule
 from tightrope.backtesting.trace import Recorder
-from tightrope.backtesting.unrated import fill_unrated, interval, note_on_unrated
+from tightrope.backtesting.unrated import fill_unrated, gaps_of, interval, note_on_unrated
 from tightrope.backtesting.yardsticks import assess
 from tightrope.backtesting.yardsticks.assessment import bytes_a_row
 from tightrope.backtesting.yardsticks.by_key import refined
@@ -38,6 +39,7 @@ from tightrope.problem.dispatch import can_decline
 from tightrope.rows.fields import RowFormat
 from tightrope.tables.long import LongTable, read_in_batches
 from tightrope.tables.reader import Played, Table, read_table
+from tightrope.types import AccountStatement
 
 _ROWS_PROBED, _CELLS_RANKED = 2_000, 2_000_000
 _BYTES_A_ROUND, _BYTES_TO_REORDER, _BYTES_A_KEY = 36, 12, 4
@@ -103,7 +105,10 @@ class DispatchReplay(Replay):
         notes += _feedback_notes(engine, tape)
         objective = _fill_defaults(engine, tape.rewards)
         objective *= feedback.sign
-        doubts = fill_and_doubt(objective, tape.options)
+        gaps = gaps_of(objective, tape.options, problem.actions)
+        doubts = None if gaps is None else fill_and_doubt(objective, tape.options)
+        variance = 0.0 if gaps is None or doubts is None else float(doubts @ doubts) + gaps.variance
+        notes += [] if gaps is None else gaps.notes
         counts = np.bincount(tape.options, minlength=len(problem.actions) + 1).tolist()
         accounts, keys = engine.key_accounts().overview(None) if self.directories else ({}, {})
         result = Result(
@@ -116,7 +121,9 @@ class DispatchReplay(Replay):
             hindsight=None,
             yardsticks={},
             constraints=engine.unkeyed_statements() | accounts,
-            interval=None if doubts is None else interval(objective.mean(), math.sqrt(doubts @ doubts)),
+            interval=None if doubts is None else interval(objective.mean(), math.sqrt(variance)),
+            rated=None if gaps is None else gaps.rated,
+            _uncounted=_uncounted(engine, accounts),
             periods=periods_of(engine),
             keys=keys,
             infeasible=[],
@@ -214,6 +221,14 @@ def decisions_of_jobs(
 ) -> pl.DataFrame:
     actions = pl.Series([*problem.actions, None], dtype=pl.String).gather(options)
     return pl.DataFrame({"row": rows, "action": actions, "probability": probabilities})
+
+
+def _uncounted(engine: Engine, keys: Mapping[str, AccountStatement]) -> tuple[str, ...]:
+    statements = engine.unkeyed_statements() | dict(keys)
+    lacking = {name.partition("[")[0] for name, account in statements.items() if account.unreported}
+    return tuple(
+        name for name, rule in engine.problem.constraints.items() if name in lacking and rule.hold is None
+    )
 
 
 def _fill_defaults(engine: Engine, rewards: Floats) -> Floats:

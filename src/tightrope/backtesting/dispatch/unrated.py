@@ -14,10 +14,8 @@ _MOST_UNRATED = 0.05
 """Hindsight and the offline model choose row by row, which takes nearly every reward."""
 
 
-def fill_and_doubt(rewards: Floats, options: Ints) -> Floats | None:
-    """Fill in the unrated rounds. Returns what each round adds to the error of that, or None if there were none."""
-    if not np.isnan(rewards).any():
-        return None
+def fill_and_doubt(rewards: Floats, options: Ints) -> Floats:
+    """Fill in the unrated rounds. Returns what each round adds to the error of that."""
     weights = unrated.fill_unrated(rewards, options)
     return unrated.influences(rewards, np.sqrt(weights * np.maximum(weights - 1.0, 0.0)))
 
@@ -36,18 +34,15 @@ def allowing_for_unrated(result: Result, outcomes: Outcomes, influences: Floats 
         # Only the unrated part of this table is in doubt.
         unknown = 1.0 - known.sum(axis=0) / np.maximum(outcomes.offered.sum(axis=0), 1)
         theirs = np.bincount(rows, found.influences * np.sqrt(unknown)[actions], len(known))
-        if influences is None:
-            own = 0.0 if result.interval is None else (result.interval.high - result.interval.estimate) / 1.96
-            variance = own**2 + theirs @ theirs
-        else:
-            variance = np.square(influences - theirs).sum()
+        own = 0.0 if result.interval is None else (result.interval.high - result.interval.estimate) / 1.96
+        variance = own**2 + theirs @ theirs - (0.0 if influences is None else 2.0 * influences @ theirs)
         sign, found = (
             1.0 if result.goal == "reward" else -1.0,
             found._replace(optimism=found.optimism * unknown.max()),
         )
         mean = result.objective / result.rounds
         yardsticks["best_fixed_mix"] = luck.allowing_for(
-            found, mix, mean, float(variance), result.rounds, sign
+            found, mix, mean, max(float(variance), 0.0), result.rounds, sign
         )
     if known.sum() >= (1 - _MOST_UNRATED) * outcomes.offered.sum():
         return replace(result, yardsticks=yardsticks)

@@ -13,7 +13,8 @@ from tightrope.backtesting.yardsticks.luck import Ratings
 from tightrope.jit.state import Floats, Ints
 
 _SHARED_LUCK = 0.3
-"""Replays of one log share some of their luck in learning. It is taken to be this part of what they do not share."""
+"""Replays of one log share some of their luck in learning. It is taken to be this part of what they do not
+share; or as much, where they all learn from the same few ratings."""
 
 
 def rewards_of(outcomes: Outcomes, rows: Ints, options: Ints) -> Floats:
@@ -89,7 +90,8 @@ class Replays:
         is_steered = np.append(False, (spread < expected / 2)[1:])
         kept = np.where(is_steered, spread / np.maximum(expected, 1e-300), 1.0)
         of_learning = np.where(is_steered, spread, np.maximum(spread - expected, 0.0))
-        return Pooled(means, kept * of_rows + of_learning * (1 / count + _SHARED_LUCK), own)
+        shared = _SHARED_LUCK if self._outcomes.rated is None else 1.0
+        return Pooled(means, kept * of_rows + of_learning * (1 / count + shared), own)
 
 
 def ratings_of(outcomes: Outcomes, log: Log) -> Ratings:

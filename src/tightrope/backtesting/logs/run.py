@@ -23,7 +23,7 @@ from tightrope.backtesting.result import Interval, LogEstimates, Result, Yardsti
 from tightrope.backtesting.rounds import round_order
 from tightrope.backtesting.rules import Rule, scored
 from tightrope.backtesting.trace import Recorder
-from tightrope.backtesting.unrated import fill_unrated, interval, mean_interval, note_on_unrated
+from tightrope.backtesting.unrated import fill_unrated, gaps_of, interval, mean_interval, note_on_unrated
 from tightrope.backtesting.yardsticks import assess, luck
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError
@@ -156,12 +156,16 @@ def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, y
         raise InputError(
             f"{replay.table.name} cannot support a backtest: the policy's choices never match it"
         )
+    gaps = gaps_of(
+        estimates.rewards_of(outcomes, rounds.rows, rounds.options), rounds.options, problem.actions
+    )
     rewards = sign * replays.add(rounds)
     for done, again in enumerate(_further_replays(replay, problem, order, runs - 1), 2):
         if len(again.rows):
             replays.add(again)
         progress(done * len(order), work)
     pooled = replays.pooled()
+    pooled.variances[0] += 0.0 if gaps is None else gaps.variance
     means = np.append(sign * pooled.means[0], pooled.means[1:])
     objective, *usage = map(interval, means, np.sqrt(pooled.variances))
     taken = replay.log.actions[order]
@@ -192,14 +196,15 @@ def _run(replay: LogReplay, problem: Problem, order: Ints, progress: Progress, y
         objective=objective.estimate * count + 0.0,
         hindsight=None,
         interval=objective,
+        rated=None if gaps is None else gaps.rated,
         yardsticks=rivals,
-        periods=periods_of(engine),
+        periods=periods_of(engine, is_thinned=True),
         constraints=engine.statements(),
         infeasible=assessment.infeasible,
         actions=dict(zip(problem.actions, counts, strict=False)),
         declined=counts[-1],
         log=log,
-        notes=replay.notes + _notes(replay, rounds, log.doubly_robust),
+        notes=replay.notes + _notes(replay, rounds, log.doubly_robust) + ([] if gaps is None else gaps.notes),
         decisions=decisions_of_jobs(problem, rounds.rows, rounds.options, rounds.probabilities),
         _trace=recorder.trace_of_jobs(rewards, rounds.options, len(problem.actions)),
     )
@@ -247,6 +252,10 @@ def _notes(replay: LogReplay, rounds: Rounds, second_opinion: Interval | None) -
     ]
     if any(constraint.per != "round" for constraint in problem.constraints.values()):
         notes.append(f"Totals per period or run were scaled by {log.least_chance:.3g}, as the rounds were.")
+        notes.append(
+            "Which rows become rounds is partly chance, so a period counts as missed only beyond that noise, "
+            "and a small shortfall may be no more than it."
+        )
     goal, served = "reward" if replay.feedback.sign > 0 else "cost", log.usable[log.actions[log.usable] >= 0]
     if missing := len(served) - len(estimates.ratings_of(replay.outcomes, log).rows):
         notes.append(note_on_unrated(goal, missing, len(served), "logged actions"))

@@ -150,7 +150,9 @@ def new_job(problem: Problem, row: RowFormat, lengths: Sequence[int] = ()) -> Jo
         rated=bind([("rated", [problem.rated or 1.0])], 1, row, kind="flag"),
         baseline=np.array([problem.actions.index(usual) if usual in problem.actions else NO_BASELINE]),
         has_baseline=usual is not None,
-        baseline_cell=row.add_choice(usual, problem.actions, "baseline") if usual and is_column else 0,
+        baseline_cell=row.add_choice(usual, problem.actions, "baseline (not being an action)")
+        if usual and is_column
+        else 0,
         action_codes=np.array([category_code(action) for action in problem.actions if is_column], np.float64),
     )
 

@@ -14,7 +14,7 @@ from tightrope.jit.kernels import operation
 from tightrope.jit.state import Floats
 from tightrope.ledger.accounts import Ledger
 
-WORSE, RECOVERED, HELD_BACK = range(3)
+WORSE, RECOVERED, HELD_BACK, BELIEVED = range(4)
 """Kinds of news."""
 
 

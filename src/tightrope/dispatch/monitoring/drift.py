@@ -15,7 +15,9 @@ _SPANS = 5
 """Of 16, 64, 256, 1,024 and 4,096 rewards."""
 _LOOKS = 16.0
 _FIRST_REWARDS = 50.0
-_NOISE_MEMORY = 500.0
+_NOISE_MEMORY, _USUAL_MEMORY = 500.0, 2000.0
+_RECENT = 32.0
+"""In resolutions."""
 _DEVIATIONS, _RANGE_TERM = 4.0, 3.0
 _LEAST_NOISE = 0.35
 """As a share of the way from the mean reward down to the lowest."""
@@ -38,15 +40,22 @@ class Level:
     """When, on a clock that counts the rewards of all actions."""
     resolution: float
     """The rewards that it takes to see a change as large as that fall: the noise over its square."""
+    usual: float
+    recent: float
+    """Its mean reward before the alarm that stands, and since."""
     drop: float
     """How far it fell, while its alarm stands; else 0."""
 
 
 @kernel
-def learn(level: Level, surprise: float, seen: Summary, clock: float) -> bool:
+def learn(level: Level, reward: float, surprise: float, seen: Summary, clock: float) -> bool:
     """Returns whether this raises an alarm."""
     level.rewards += 1.0
     level.noise += (surprise * surprise - level.noise) / min(level.rewards, _NOISE_MEMORY)
+    if level.drop:
+        level.recent += (reward - level.recent) / (_RECENT * level.resolution)
+    else:
+        level.usual += (reward - level.usual) / min(level.rewards, _USUAL_MEMORY)
     if level.evidence:
         _follow(level, surprise, clock)
     if level.rewards <= _FIRST_REWARDS:
@@ -69,10 +78,16 @@ def learn(level: Level, surprise: float, seen: Summary, clock: float) -> bool:
     level.resolution = max(noise / fall**2, 4.0)
     level.offset, level.evidence = level.offset - fall, 4.0 * level.resolution
     level.updated = level.alarmed = clock
+    level.recent = min(level.recent, level.usual - fall) if level.drop else level.usual - fall
     level.drop = max(level.drop, fall)
     for i in range(_SPANS):
         level.means[i] = level.variances[i] = 0.0
     return True
+
+
+@inlined
+def shortfall(level: Level) -> float:
+    return max(-level.offset, level.usual - level.recent, 0.0)
 
 
 @inlined
@@ -89,9 +104,12 @@ def _follow(level: Level, surprise: float, clock: float) -> None:
     )
     level.offset, level.updated = level.offset + surprise / level.evidence, clock
     if level.drop:
-        level.drop = max(level.drop, -level.offset)
+        level.drop = max(level.drop, shortfall(level))
         # By more than its own error, so that a few lucky probes do not end the alarm.
-        if -level.offset + math.sqrt(level.noise / level.evidence) < level.drop / 3.0:
+        left = -level.offset + math.sqrt(level.noise / level.evidence)
+        # The learner may have taken up part of the recovery, and then the offset never returns.
+        seen = level.usual - level.recent + math.sqrt(level.noise / (2.0 * _RECENT * level.resolution))
+        if min(left, seen) < level.drop / 3.0:
             level.drop = 0.0
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tightrope.dispatch.core.job import Job
-from tightrope.dispatch.core.policy import HELD_BACK, RECOVERED, WORSE
+from tightrope.dispatch.core.policy import BELIEVED, HELD_BACK, RECOVERED, WORSE
 from tightrope.dispatch.learners import learner
 from tightrope.dispatch.learners.learner import REWARD, Learner, Predictions
 from tightrope.dispatch.monitoring import drift, outliers
@@ -60,7 +60,7 @@ class Monitor(NamedTuple):
 
 def new_monitor(job: Job) -> Monitor:
     actions = job.account_of.shape[1]
-    news, has_news = np.full((3, actions), math.nan), np.zeros(1, np.bool_)
+    news, has_news = np.full((BELIEVED + 1, actions), math.nan), np.zeros(1, np.bool_)
     tables = records(Clock), records(Level, actions), records(Probes, actions)
     return Monitor(*tables, outliers.new_outliers(job), news, has_news)
 
@@ -83,13 +83,15 @@ def learn(
     usual = outliers.usual_beside_a_wild_one(seen, value)
     if not math.isnan(usual):
         _take_back(monitor, model, usual)
-    if outliers.is_wild(seen, value) and not outliers.has_company(monitor.outliers, seen, value):
-        copy(monitor.outliers.contexts[_hold(monitor, model, action, value, weight)], context)
-        return
+    if outliers.is_wild(seen, value):
+        if not outliers.has_company(monitor.outliers, seen, value):
+            copy(monitor.outliers.contexts[_hold(monitor, model, action, value, weight)], context)
+            return
+        _announce(monitor, BELIEVED, action, reward)
     surprise = learner.learn(model, job, context, REWARD, action, value, weight)
     clock.rewards += 1.0
     was_worse = level.drop > 0.0
-    if drift.learn(level, surprise, seen, clock.rewards):
+    if drift.learn(level, reward, surprise, seen, clock.rewards):
         learner.discount(model, action, _EVIDENCE_KEPT * level.resolution)
         _announce(monitor, WORSE, action, -level.offset)
     elif was_worse and not level.drop:
@@ -126,6 +128,7 @@ def _take_back(monitor: Monitor, model: Learner, usual: float) -> None:
     for action in range(len(monitor.levels)):
         level = monitor.levels[action]
         level.noise = level.offset = level.evidence = level.drop = 0.0
+        level.usual = usual
         for i in range(len(level.means)):
             level.means[i] = 0.0
     _hold(monitor, model, clock.first_action if wild == clock.first_reward else clock.lone_action, wild, 1.0)

@@ -20,7 +20,7 @@ from tightrope.dispatch.learners import ensemble, forest, learner
 from tightrope.dispatch.learners.ensemble import Ensemble
 from tightrope.dispatch.learners.learner import REWARD, Predictions, spread
 from tightrope.dispatch.learners.ridge import new_ridge
-from tightrope.dispatch.monitoring import monitor
+from tightrope.dispatch.monitoring import drift, monitor
 from tightrope.dispatch.monitoring.monitor import Monitor
 from tightrope.dispatch.pricing import baseline, curves, exploration, queues
 from tightrope.dispatch.pricing.baseline import Baseline
@@ -238,7 +238,7 @@ def _take_news(state: Auto) -> list[tuple[int, int, float]]:
 def _alarms(state: Auto) -> dict[int, float]:
     levels = state.monitor.levels
     return {
-        action: max(-float(levels[action].offset), 0.0)
+        action: float(drift.shortfall(levels[action]))
         for action in np.flatnonzero(column(levels, "drop")).tolist()
     }
 
