@@ -1,5 +1,6 @@
 """Teach a live dispatcher from a table of past decisions."""
 
+import logging
 import math
 import os
 from collections.abc import Mapping
@@ -24,6 +25,7 @@ from tightrope.tables.actions import NO_ACTION, read_actions
 from tightrope.tables.reader import Table, read_table
 from tightrope.tables.sheet import require_room_for
 
+_log = logging.getLogger("tightrope")
 _ROWS_PER_CALL = 16_384
 """Between calls Python hears Ctrl-C."""
 
@@ -97,6 +99,8 @@ def warm_start(
             for column in names:
                 row.add(column, "number", key, optional=True)
         table = read_table(data, row, problem.replace(data=_how_to_read(problem, data)))
+        for note in table.notes:
+            _log.warning("%s", note)
         # Each row gets its action, weight and place in the order, and two copies of its outcomes.
         require_room_for(table.name, table.height, 8 * (3 + 2 * len(outcome_columns)), "as a warm start")
         cells = {

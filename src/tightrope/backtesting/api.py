@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -50,7 +51,9 @@ def backtest(
     >>> result.rounds, round(result.hindsight)
     (4, 3)
     """
-    return play_in_full(prepare(problem, data), progress)
+    replay = prepare(problem, data)
+    result = play_in_full(replay, progress)
+    return replace(result, decisions=replay.table.with_source_rows(result.decisions))
 
 
 def prepare(problem: Problem | str | os.PathLike[str], data: Any = None) -> Replay:

@@ -58,7 +58,7 @@ def run(
     if save is not None:
         start.starting_policy(replay).save(save)
     if decisions is not None:
-        write_decisions(result.decisions, decisions)
+        write_decisions(replay.table.with_source_rows(result.decisions), decisions)
     if as_json:
         print(json.dumps(_finite(result.to_dict()), indent=2))
     else:

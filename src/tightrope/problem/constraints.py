@@ -211,14 +211,14 @@ def _parse_option(key: str, option: str, value: object) -> Any:
         case "by":
             return str(values.single(key, checks.name(key, value)))
         case "timezone":
-            return _timezone(key, checks.name(key, value.key if isinstance(value, ZoneInfo) else value))
+            return known_timezone(key, checks.name(key, value.key if isinstance(value, ZoneInfo) else value))
         case "overdraft" | "carry":
             return checks.number(key, value, least=0)
         case _:
             return checks.flag(key, value)
 
 
-def _timezone(key: str, name: str) -> str:
+def known_timezone(key: str, name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):

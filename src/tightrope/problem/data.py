@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tightrope.errors import InputError, shown
-from tightrope.problem import checks
+from tightrope.problem import checks, values
+from tightrope.problem.constraints import known_timezone
 
 MOST_ROUNDS = 100_000_000
 
@@ -21,8 +22,8 @@ class Data:
     rounds: int | None = None
     delay: int = 0
     time: str | None = None
-    logged: Mapping[str, str] | None = None
-    """The columns with the action that was taken, and with its probability (or a pattern for every action's)."""
+    logged: Mapping[str, Any] | None = None
+    """The column with the action that was taken; and its probability, as a per-item value."""
     # The rest settle how a file is written, where the file itself leaves it open.
     time_format: str | None = None
     separator: str | None = None
@@ -30,6 +31,7 @@ class Data:
     encoding: str | None = None
     totals: bool | None = None
     sheet: str | None = None
+    timezone: str | None = None
 
     def to_keys(self) -> dict[str, Any]:
         stated = {
@@ -44,11 +46,14 @@ def _path(key: str, value: object) -> Path:
     return Path(value if isinstance(value, os.PathLike) else checks.name(key, value))
 
 
-def _logged(key: str, value: object) -> Mapping[str, str]:
+def _logged(key: str, value: object) -> Mapping[str, Any]:
     columns = checks.table(key, value, ("action", "probability"))
     if "action" not in columns:
         raise InputError(f"{key}.action is missing: name the column with the action that was taken")
-    return {name: checks.name(f"{key}.{name}", column) for name, column in columns.items()}
+    logged = {"action": checks.name(f"{key}.action", columns["action"])}
+    if "probability" in columns:
+        logged["probability"] = values.plain(values.frozen(f"{key}.probability", columns["probability"]))
+    return logged
 
 
 def _separator(key: str, value: object) -> str:
@@ -75,6 +80,7 @@ _KEYS: dict[str, Callable[[str, Any], Any]] = {
     "encoding": _encoding,
     "totals": checks.flag,
     "sheet": checks.name,
+    "timezone": lambda key, value: known_timezone(key, checks.name(key, value)),
 }
 
 

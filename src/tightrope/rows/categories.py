@@ -22,6 +22,8 @@ from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.rows.empty import PRINTED_NAN, is_empty
 
 _LONGEST_CACHED = 200
+_WITHOUT_WIDTH = dict.fromkeys(map(ord, "\u200b\u2060\ufeff"))
+"""Spaces that cannot be seen. The joiners are not among them, because they change how words are spelled."""
 # No zero in front, and none ending a fraction that has other digits: "007" and "1.10" are codes.
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))(?:\.0+)?")
 _FLOAT = re.compile(
@@ -101,7 +103,7 @@ def _code(text: str) -> float:
 
 
 def _name(text: str) -> str:
-    text = text.strip()
+    text = " ".join(text.translate(_WITHOUT_WIDTH).split())
     if text in PRINTED_NAN:
         return ""
     if not text or text[0] not in "-0123456789":

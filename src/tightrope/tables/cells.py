@@ -67,9 +67,9 @@ def _numbers(sheet: Sheet, field: Field, values: pl.Series) -> Floats:
         values = pl.Series(dtype=pl.Float64).extend_constant(None, len(values))
     values = values.cast(pl.Float64)
     if not field.optional and (at := first(values.is_null())) is not None:
-        raise sheet.error(
-            at // field.width, field.column, f"the cell is empty, but {field.key} needs a number"
-        )
+        written = sheet.columns[field.column][at] if field.kind != "array" else None
+        found = f"{shown(written)} stands for an empty cell" if written else "the cell is empty"
+        raise sheet.error(at // field.width, field.column, f"{found}, but {field.key} needs a number")
     numbers = values.to_numpy()
     unusable = too_large(numbers)
     # A NaN in the context is an empty cell, as it is live. As an outcome it is a fault, as it is in `learn`.

@@ -1,19 +1,78 @@
-"""Whether a table's rows are in the order of their times. A little disorder is ordinary."""
+"""A table's rows in the order of their times. A little disorder is ordinary."""
+
+from collections.abc import Sequence
+from datetime import tzinfo
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from tightrope.jit.state import Floats
+from tightrope.jit.state import Floats, Ints
 from tightrope.problem import Problem
+from tightrope.problem.data import Data
 from tightrope.problem.periods import length_of
+from tightrope.tables.numbers import has_no_number
 from tightrope.tables.sheet import Sheet
+from tightrope.tables.times import placed_in, read_clock
+from tightrope.tables.zones import utc_offsets
 
-_DAY = 86_400
-_ORDINARY_LAG = {"minute": 3600, "hour": 3600}
+_HOUR, _DAY = 3600, 86_400
+_ORDINARY_LAG = {"minute": _HOUR, "hour": _HOUR}
 """By calendar period; a day for the longer ones."""
 _MOST_FAR_BEHIND = 0.1
 """The share of rows far out of place beyond which a calendar backtest means nothing."""
 _SUSPECT_GAP = 27 * _DAY
 """A mistyped month or year leaves at least this gap."""
+
+
+class Timeline(NamedTuple):
+    sheet: Sheet
+    """With its rows in that order, and notes on what was done."""
+    times: Floats
+    moved: Ints | None
+    """Where each row was before, if any has moved."""
+
+
+def zone_of_table(data: Data, otherwise: tzinfo | None) -> tzinfo | None:
+    return otherwise if data.timezone is None else ZoneInfo(data.timezone)
+
+
+def oldest_first(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> Timeline:
+    """Turn a table round if it runs newest first, and sort one that comes from several files."""
+    clock, moved = read_clock(sheet, column, data), None
+    sheet, steps = sheet.noting(*clock.notes), np.diff(clock.microseconds)
+    back, forward = (steps < 0).sum(), (steps > 0).sum()
+    # Only a long step shows a direction: two rows alone may be the twin hours of one night.
+    if back > 9 * forward and clock.microseconds[0] > clock.microseconds[-1] and (back > 1 or steps.min() <= -_HOUR * 1e6):
+        moved = np.arange(sheet.height)[::-1].copy()
+        note = f"The rows of {sheet.name} run newest first, so they were read from the last to the first."
+    elif sheet.in_parts and steps.min(initial=0) < -_HOUR * 1e6:
+        moved = np.argsort(clock.microseconds, kind="stable")
+        note = f"The rows of {sheet.name} were sorted by column {column!r}."
+    if moved is not None:
+        sheet, clock = sheet.taking(moved).noting(note), clock._replace(microseconds=clock.microseconds[moved])
+    times, notes = placed_in(zone, clock, sheet, column)
+    return Timeline(sheet.noting(*notes), times, moved)
+
+
+def without_skipped_hours(
+    sheet: Sheet, column: str, numeric: Sequence[str], data: Data, zone: tzinfo | None
+) -> Sheet:
+    """Markets keep a row with no numbers for the hour that the clocks skip."""
+    blank = np.flatnonzero(~has_no_number(sheet.columns[column]).to_numpy())
+    for name in numeric:
+        blank = blank[has_no_number(sheet.columns[name].gather(blank)).to_numpy()]
+    if zone is None or not numeric or not 0 < len(blank) < sheet.height:
+        return sheet
+    if not (clock := read_clock(sheet, column, data)).is_local:
+        return sheet
+    before, after = utc_offsets(clock.microseconds[blank] // 1_000_000, zone)
+    if not len(skipped := blank[before < after]):
+        return sheet
+    return sheet.taking(np.delete(np.arange(sheet.height), skipped)).noting(
+        f"Rows with no numbers, at times that the clocks of {zone} skipped, were left out "
+        f"({len(skipped):,} in all, from {sheet.place(int(skipped[0]))})."
+    )
 
 
 def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
@@ -24,13 +83,10 @@ def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
     far = lags > min(
         (_ORDINARY_LAG.get(per, min(length_of(per).mean_seconds, _DAY)) for per in periods), default=_DAY
     )
-    newest_first = (steps < 0).sum() > 1 + 9 * (steps > 0).sum() and times[-1] < times[0]
-    if newest_first or far.any():
-        row = int((steps < 0).argmax()) + 1 if newest_first else int(far.argmax())
+    if far.any():
+        row = int(far.argmax())
         found = (
-            "the rows run newest first"
-            if newest_first
-            else f"this time is {_duration(lags[row])} before that of {sheet.place(int(times[:row].argmax()))}"
+            f"this time is {_duration(lags[row])} before that of {sheet.place(int(times[:row].argmax()))}"
             f" (rows far out of order: {far.sum():,} of {len(times):,})"
         )
         complaint = sheet.error(
@@ -38,7 +94,7 @@ def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
             column,
             f"{found}. An earlier time counts as the latest seen, so sort the rows or mend the time",
         )
-        if periods and (newest_first or (far.sum() > 1 and far.mean() > _MOST_FAR_BEHIND)):
+        if periods and far.sum() > 1 and far.mean() > _MOST_FAR_BEHIND:
             raise complaint
         return [f"{complaint}."]
     if periods and len(steps) > 1 and (gap := steps.max()) > max(_SUSPECT_GAP, np.ptp(times) / 2):

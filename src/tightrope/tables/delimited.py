@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import polars as pl
 
-from tightrope.errors import InputError
+from tightrope.errors import InputError, shown
 from tightrope.memory import require_memory
 from tightrope.problem.data import Data
 from tightrope.tables.layout import HEADER_RECORDS, Header, data_rows, find_header, totals_notes
@@ -44,7 +44,14 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data, keys: Colle
     needed = _COPIES_OF_TEXT * len(text) + _BYTES_A_CELL * count
     require_memory(needed, f"reading the {count:,} cells of {name}", SAVE_AS_PARQUET)
     records = split_records(text, separator).filter(~pl.col("blank"))
+    labels = records.filter(pl.col("line") == header.line)["cells"][0]
     records, totals = data_rows(records, header, data.totals, unquoted)
+    if _has_spare_label(labels, header, records) and (wanted is None or len(labels) - 1 not in positions.values()):
+        *titles, spare = header.titles
+        header, positions = header._replace(titles=titles), {c: at for c, at in positions.items() if at < len(titles)}
+        skipped += (
+            f"The header of {name} ends in {shown(spare)}, for which no row has a cell; that label was left out.",
+        )
     _check_widths(name, records, header, separator)
     cells = records.select(unquoted(_CELLS.list.get(at)).alias(column) for column, at in positions.items())
     exact = records.select(verbatim(_CELLS.list.get(positions[key])).alias(key) for key in keys).to_dict()
@@ -62,6 +69,14 @@ def _find_header(name: str, text: str, wanted: Wanted, separator: str | None) ->
     if not headers:
         raise InputError(f"{name} is empty")
     return max(headers.items(), key=lambda entry: entry[1].fit)
+
+
+def _has_spare_label(written: pl.Series, header: Header, records: pl.DataFrame) -> bool:
+    """Is every row one cell short, with no sign that the label too many is any but the last?"""
+    widths = records["cells"].list.len()
+    # As in: Time, local,Price
+    cut_in_two = 0 < written.str.starts_with(" ").sum() < len(written) - 1
+    return len(widths) > 1 and (widths == len(written) - 1).all() and all(header.titles) and not cut_in_two
 
 
 def _check_widths(name: str, records: pl.DataFrame, header: Header, separator: str) -> None:

@@ -1,6 +1,7 @@
-"""JSON Lines: one object on each line. A key that a line lacks is an empty cell."""
+"""JSON Lines, with one object on each line; or one JSON list of objects. A key that a row lacks is an empty cell."""
 
 import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,8 @@ from tightrope.tables.sheet import SAVE_AS_PARQUET, Sheet, Wanted, check_width, 
 MOST_JSON_CELLS = 200_000_000
 _LINES_PROBED, _BYTES_A_VALUE = 1_000, 80
 _SHAPE = 'JSON Lines has one object on each line, such as {"size": 3, "won": true}'
+_SPACE = re.compile(r"\s*")
+_BETWEEN_ENTRIES = re.compile(r"\s*(?:,\s*|(\])\s*\Z)")
 
 
 def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
@@ -22,7 +25,7 @@ def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
     found: dict[str, dict[int, Any]] = {}
     needed: set[str] = set()
     lines: list[int] = []
-    for line, entries in _objects(name, text):
+    for line, end, entries in _objects(name, text):
         for key, value in entries:
             if key not in found:
                 found[key] = {}
@@ -33,9 +36,9 @@ def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
                 found[key][len(lines)] = value
         lines.append(line)
         if len(lines) == _LINES_PROBED:
-            count, kept = text.count("\n"), sum(map(len, found.values())) / _LINES_PROBED
+            count, kept = len(text) * _LINES_PROBED // end, sum(map(len, found.values())) / _LINES_PROBED
             require_memory(
-                int(count * kept * _BYTES_A_VALUE), f"reading the {count:,} lines of {name}", SAVE_AS_PARQUET
+                int(count * kept * _BYTES_A_VALUE), f"reading about {count:,} rows of {name}", SAVE_AS_PARQUET
             )
     if not lines:
         raise InputError(f"{name} is empty")
@@ -56,22 +59,36 @@ def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
     return Sheet(name, columns, len(lines), pl.Series(lines), notes=notes)
 
 
-def _objects(name: str, text: str) -> Iterator[tuple[int, list[tuple[str, Any]]]]:
-    decode = json.JSONDecoder(object_pairs_hook=_without_repeats).decode
-    for line, written in enumerate(text.split("\n"), 1):
-        if not written or written.isspace():
-            continue
+def _objects(name: str, text: str) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:
+    """Each row's line, the place in the text at which it ends, and its cells."""
+    decoder, start = json.JSONDecoder(object_pairs_hook=_without_repeats), _past_spaces(text, 0)
+    listed, line, counted = text.startswith("[", start), 1, 0
+    start = _past_spaces(text, start + listed)
+    while listed or start < len(text):
+        line, counted = line + text.count("\n", counted, start), start
         try:
-            if not isinstance(entry := decode(written), dict):
+            entry, end = decoder.raw_decode(text, start)
+            if not isinstance(entry, dict):
                 raise InputError(_SHAPE)
-            entries = list(_flattened(entry, ""))
+            entries, start = list(_flattened(entry, "")), _past_spaces(text, end)
+            if listed:
+                if (mark := _BETWEEN_ENTRIES.match(text, end)) is None:
+                    raise json.JSONDecodeError("Expecting ',' or the end of the list", text, start)
+                start, listed = mark.end(), not mark[1]
         except json.JSONDecodeError as error:
-            raise InputError(f"{name}, line {line}, character {error.colno}: {error.msg}. {_SHAPE}") from None
+            # An object that is cut short is noticed only on the next line.
+            place = f"line {error.lineno}, character {error.colno}" if listed or error.lineno == line else f"line {line}"
+            raise InputError(f"{name}, {place}: {error.msg}. {_SHAPE}") from None
         except RecursionError:
             raise InputError(f"{name}, line {line}: its lists or objects are nested too deeply") from None
         except ValueError as error:
             raise InputError(f"{name}, line {line}: {error}") from None
-        yield line, entries
+        yield line, end, entries
+
+
+def _past_spaces(text: str, start: int) -> int:
+    spaces = _SPACE.match(text, start)
+    return spaces.end() if spaces else start
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -132,6 +132,9 @@ class LongTable:
     def values_of(self, column: str, rows: pl.Series) -> pl.Series:
         return self.file.sheet(0, self.height, [column]).columns[column].gather(rows)
 
+    def with_source_rows(self, decisions: pl.DataFrame) -> pl.DataFrame:
+        return decisions
+
 
 def read_in_batches(source: object, row: RowFormat, problem: Problem) -> LongTable | None:
     """Check every cell of a long Parquet file. None for any other table, which is held whole."""
@@ -149,7 +152,10 @@ def read_in_batches(source: object, row: RowFormat, problem: Problem) -> LongTab
     if problem.data.time is not None:
         require_room_for(file.name, file.height, _COPIES_OF_TIMES * 8, "with their times")
     timed = file.sheet(0, file.height, [] if problem.data.time is None else [problem.data.time])
-    times, notes = reader.times_of(timed, problem)
+    timeline = reader.times_of(timed, problem)
+    if timeline is not None and timeline.moved is not None:
+        return None  # Batches are read from the top down.
+    times, notes = (None, []) if timeline is None else (timeline.times, list(timeline.sheet.notes))
     table = LongTable(file, row, problem, times, reader.vector_lengths(row), notes)
     above = replace(table, file=replace(file, height=file.height - 1))
     sums = [np.nansum(above.cells_from(start), axis=0) for start in range(0, above.height, above.batch_rows)]

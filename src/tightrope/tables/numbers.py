@@ -14,8 +14,9 @@ _GROUPING = "\\s'\u2019"
 _OTHER_MARK = {".": ",", ",": "."}
 _OTHER_FORMS = {chr(code + 0xFEE0): chr(code) for code in b"0123456789.,+-%"} | {"\u2212": "-"}
 """Full-width digits and signs, and the typographer's minus."""
-_MISSING = ["na", "n/a", "null", "\\n"]
-"""How R and databases write an empty cell."""
+_DASHES = ["-", "--", "---", "\u2010", "\u2012", "\u2013", "\u2014", "\u2212", "\uff0d"]
+_MISSING = ["na", "n/a", "n/e", "null", "\\n", *_DASHES]
+"""How R, databases and markets write an empty cell."""
 _EITHER_WAY = r"^[+-]?[1-9][0-9]{0,2}[.,][0-9]{3}(e-2)?$"
 
 
@@ -40,6 +41,24 @@ def parse_numbers(sheet: Sheet, columns: Sequence[str], data: Data) -> dict[str,
         column: values.fill_null(sheet.numbers[column]) if column in sheet.numbers else values
         for column, values in parsed.items()
     }
+
+
+def dash_notes(sheet: Sheet, columns: Sequence[str]) -> list[str]:
+    """Accountants write a dash for 0, so taking it for an empty cell is a guess."""
+    notes = []
+    for column in columns:
+        dashes = sheet.columns[column].cast(pl.String).str.strip_chars().is_in(_DASHES)
+        if (row := first(dashes)) is not None:
+            notes.append(
+                f"In column {column!r}, a dash was read as an empty cell, not as 0 "
+                f"({dashes.sum():,} in all, from {sheet.place(row)})."
+            )
+    return notes
+
+
+def has_no_number(values: pl.Series) -> pl.Series:
+    text = values.cast(pl.String).str.strip_chars().str.to_lowercase()
+    return text.fill_null("").is_in(["", "nan", *_MISSING])
 
 
 def decimal_mark(sheet: Sheet, columns: Sequence[str]) -> str:

@@ -6,6 +6,7 @@ A source (`delimited`, `workbooks`, `json_lines`, `frames`) finds the wanted col
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from datetime import tzinfo
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ from tightrope.ledger.periods import local_zone
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.rows.fields import RowFormat
-from tightrope.tables.cells import read_cells
-from tightrope.tables.chronology import check_order
-from tightrope.tables.sheet import Sheet
+from tightrope.tables.cells import read_cells, written_numbers
+from tightrope.tables.chronology import Timeline, check_order, oldest_first, without_skipped_hours, zone_of_table
+from tightrope.tables.numbers import dash_notes
+from tightrope.tables.sheet import Sheet, require_room_for
 from tightrope.tables.sources import open_sheet
-from tightrope.tables.times import read_times
 from tightrope.tables.vectors import fit_vectors
 
 _FEWEST_SUMMED = 20
@@ -82,15 +83,29 @@ class Table:
         """A column of the problem, as the table spells it."""
         return self.sheet.columns[column].gather(rows)
 
+    def with_source_rows(self, decisions: pl.DataFrame) -> pl.DataFrame:
+        """With `row` as the user counts it, who knows nothing of rows that were moved or left out."""
+        if self.sheet.rows is None:
+            return decisions
+        return decisions.with_columns(row=self.sheet.rows[decisions["row"].to_numpy()])
+
 
 def read_table(source: object, row: RowFormat, problem: Problem) -> Table:
     """Read a path, a Polars, pandas or Arrow frame, or a dict of columns."""
     sheet = open_sheet(source, wanted_columns(row, problem), problem.data, row.directories)
+    if problem.data.time is not None:
+        numeric = [field.column for field in row.fields if field.kind == "number"]
+        sheet = without_skipped_hours(sheet, problem.data.time, numeric, problem.data, _zone(problem))
     sheet, row = fit_vectors(sheet, row)
     cells = read_cells(sheet, row, problem.data)
     check_for_totals(sheet, cells, row, problem)
-    times, notes = times_of(sheet, problem)
-    return Table(sheet.name, cells, times, vector_lengths(row), sheet, [*sheet.notes, *notes])
+    sheet, times = sheet.noting(*dash_notes(sheet, written_numbers(sheet, row))), None
+    if (timeline := times_of(sheet, problem)) is not None:
+        sheet, times, moved = timeline
+        if moved is not None:
+            require_room_for(sheet.name, sheet.height, cells[0].nbytes, "put in order of time")
+            cells = cells[moved]
+    return Table(sheet.name, cells, times, vector_lengths(row), sheet, list(sheet.notes))
 
 
 def wanted_columns(row: RowFormat, problem: Problem) -> dict[str, str]:
@@ -106,12 +121,15 @@ def vector_lengths(row: RowFormat) -> dict[str, int]:
     return {field.column: field.width for field in row.fields if field.kind == "vector"}
 
 
-def times_of(sheet: Sheet, problem: Problem) -> tuple[Floats | None, list[str]]:
-    """Each row's time, and notes on their order."""
+def times_of(sheet: Sheet, problem: Problem) -> Timeline | None:
     if problem.data.time is None:
-        return None, []
-    times = read_times(sheet, problem.data.time, problem.data, local_zone(accounts_of(problem)))
-    return times, check_order(sheet, times, problem)
+        return None
+    sheet, times, moved = oldest_first(sheet, problem.data.time, problem.data, _zone(problem))
+    return Timeline(sheet.noting(*check_order(sheet, times, problem)), times, moved)
+
+
+def _zone(problem: Problem) -> tzinfo | None:
+    return zone_of_table(problem.data, local_zone(accounts_of(problem)))
 
 
 def check_for_totals(sheet: Sheet, cells: Floats, row: RowFormat, problem: Problem) -> None:

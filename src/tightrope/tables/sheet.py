@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from unicodedata import normalize
 
 import polars as pl
 
 from tightrope.errors import InputError, column_hint, hint, shown
+from tightrope.jit.state import Ints
 from tightrope.memory import require_memory
 
 MOST_COLUMNS = 100_000
@@ -17,6 +18,8 @@ SAVE_AS_PARQUET = "save it as Parquet, or use fewer rows"
 
 Wanted = Mapping[str, str] | None
 """Each column that is needed, and the key of the problem that needs it. None asks for every column."""
+IF_PRESENT = ""
+"""In place of a key, for a column that a table need not have."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Sheet:
     separator: str | None = None
     """Between the cells of a text file; empty for a workbook."""
     notes: tuple[str, ...] = ()
-    """What was left out in reading it."""
+    """What was left out or assumed in reading it."""
     unit: str = "line"
     numbers: Mapping[str, pl.Series] = field(default_factory=dict)
     """For a workbook's columns, the cells that are real numbers and not text; null elsewhere."""
@@ -40,6 +43,10 @@ class Sheet:
     """Which sheet it is, if its workbook has several."""
     first_row: int = 0
     """Where it starts, if it is one batch of a long table."""
+    rows: Ints | None = None
+    """Where each row was among the source's data rows, if some have been moved or left out."""
+    in_parts: bool = False
+    """Was it put together from several files, so that the order of its rows says little?"""
 
     @property
     def laid_out(self) -> bool:
@@ -48,8 +55,25 @@ class Sheet:
 
     def place(self, row: int) -> str:
         if self.lines is None:
-            return f"row {self.first_row + row} (counting from 0)"
+            return f"row {self.first_row + (row if self.rows is None else self.rows[row])} (counting from 0)"
         return f"{self.unit} {self.lines[row]}"
+
+    def taking(self, rows: Ints) -> "Sheet":
+        def taken(columns: Mapping[str, pl.Series]) -> dict[str, pl.Series]:
+            return {column: values.gather(rows) for column, values in columns.items()}
+
+        return replace(
+            self,
+            columns=taken(self.columns),
+            height=len(rows),
+            lines=None if self.lines is None else self.lines.gather(rows),
+            numbers=taken(self.numbers),
+            verbatim=taken(self.verbatim),
+            rows=rows if self.rows is None else self.rows[rows],
+        )
+
+    def noting(self, *notes: str) -> "Sheet":
+        return replace(self, notes=(*self.notes, *notes))
 
     def error(self, row: int, column: str, complaint: str) -> InputError:
         return InputError(f"{self.name}, {self.place(row)}, column {column!r}: {complaint}")
@@ -93,6 +117,8 @@ def find_columns(name: str, header: Sequence[str], wanted: Wanted) -> tuple[dict
     for column, key in wanted.items():
         found = alike.get(header_key(column), [])
         found = [position for position in found if header[position] == column] or found
+        if not found and key == IF_PRESENT:
+            continue
         if not found:
             titles = [title.strip()[:60] for title in header if title.strip() and title not in wanted]
             advice = column_hint(column, titles)

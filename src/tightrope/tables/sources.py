@@ -10,7 +10,6 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import IO
 
 import polars as pl
 
@@ -19,6 +18,7 @@ from tightrope.memory import require_memory
 from tightrope.problem.data import Data
 from tightrope.problem.decoding import decoded
 from tightrope.tables.delimited import open_delimited
+from tightrope.tables.folders import scan_folder
 from tightrope.tables.frames import chosen_columns, first_line, open_frame, open_lazy
 from tightrope.tables.json_lines import open_json_lines
 from tightrope.tables.sheet import LARGEST_FILE, SAVE_AS_PARQUET, Sheet, Wanted, first, require_room_for
@@ -47,6 +47,8 @@ def open_sheet(source: object, wanted: Wanted, data: Data, keys: Collection[str]
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    # Or else Polars cannot open a file in which any column's zone is an offset such as +05:30.
+    os.environ.setdefault("POLARS_IGNORE_TIMEZONE_PARSE_ERROR", "1")
     try:
         yield
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -70,14 +72,17 @@ def with_cells_in_bounds(sheet: Sheet) -> Sheet:
 
 def _open_file(path: Path, wanted: Wanted, data: Data, keys: Collection[str]) -> Sheet:
     name = str(path)
+    if path.is_dir():
+        frame, note = scan_folder(path)
+        return replace(_open_parquet(name, frame, wanted), in_parts=True).noting(note)
     with path.open("rb") as file:
         if is_parquet(file):
-            return _open_parquet(name, file, wanted)
+            return _open_parquet(name, pl.scan_parquet(file), wanted)
         _check_size(name, os.fstat(file.fileno()).st_size)
         unpacked = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         content = _read_whole(name, unpacked)
     if content.startswith(b"PAR1"):
-        return _open_parquet(name, io.BytesIO(content), wanted)
+        return _open_parquet(name, pl.scan_parquet(io.BytesIO(content)), wanted)
     if content.startswith(b"PK\x03\x04"):
         from tightrope.tables.workbooks import open_workbook
 
@@ -95,9 +100,8 @@ def _open_file(path: Path, wanted: Wanted, data: Data, keys: Collection[str]) ->
     return open_delimited(name, text, wanted, data, keys)
 
 
-def _open_parquet(name: str, file: IO[bytes], wanted: Wanted) -> Sheet:
+def _open_parquet(name: str, frame: pl.LazyFrame, wanted: Wanted) -> Sheet:
     """Polars ends the process when it runs out of memory, so the size is checked first."""
-    frame = pl.scan_parquet(file)
     types = chosen_columns(name, frame, wanted)[0].collect_schema().dtypes()
     numbers = sum(math.prod(kind.shape) if isinstance(kind, pl.Array) else 1 for kind in types)
     require_room_for(name, frame.select(pl.len()).collect().item(), 8 * numbers, f"of {len(types):,} columns")

@@ -2,6 +2,7 @@
 
 import re
 from datetime import tzinfo
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -9,8 +10,9 @@ import polars as pl
 from tightrope.errors import InputError, shown
 from tightrope.jit.state import Floats, Ints
 from tightrope.problem.data import Data
+from tightrope.tables.intervals import interval_starts
 from tightrope.tables.sheet import Sheet, first
-from tightrope.tables.zones import utc_offsets
+from tightrope.tables.zones import in_second_pass, utc_offsets
 
 _LATEST = 1e11
 """The year 5138 in seconds, but 1973 in milliseconds."""
@@ -30,30 +32,68 @@ _DATE_ORDERS = (
 _SET_FORMAT = 'set data.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y"'
 
 
+class Clock(NamedTuple):
+    """A column's times as they are written."""
+
+    microseconds: Ints
+    is_local: bool
+    """Do they still need a zone?"""
+    notes: tuple[str, ...] = ()
+
+
 def read_times(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> Floats:
     """`zone` is that of times without an offset; None if the problem does not settle it."""
-    values = sheet.columns[column]
+    return placed_in(zone, read_clock(sheet, column, data), sheet, column)[0]
+
+
+def read_clock(sheet: Sheet, column: str, data: Data) -> Clock:
+    values, notes = sheet.columns[column], tuple[str, ...]()
     if values.dtype.is_temporal() and values.dtype not in (pl.Time, pl.Duration):
         moments = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values
         _refuse(sheet, column, moments.is_null(), "is not a time")
     else:
         text = values.cast(pl.String).str.strip_chars()
         _refuse(sheet, column, text.fill_null("") == "", "is not a time")
+        if (starts := interval_starts(text)) is not None and not _fits_format(text, data):
+            notes = (f"The times in column {column!r} are intervals, and each was read as its start.",)
+            text = starts
         seconds = text.cast(pl.Float64, strict=False)
         if data.time_format not in (None, "%s"):
-            moments = _formatted(sheet, column, text, str(data.time_format))
+            moments = _formatted(text, str(data.time_format))
+            complaint = f"does not fit data.time_format, {shown(data.time_format)}"
+            _refuse(sheet, column, moments.is_null(), complaint)
         elif data.time_format == "%s" or seconds[0] is not None:
             unusable = seconds.is_null() | (seconds.abs() > _LATEST)
             _refuse(sheet, column, unusable, "is not a time in seconds since 1970")
             if data.time_format is None:
                 _refuse_dates_as_numbers(sheet, column, text, seconds)
-            return seconds.to_numpy(writable=True)
+            return Clock((seconds * 1e6).round().cast(pl.Int64).to_numpy(), is_local=False)
         else:
             moments = _spelled(sheet, column, text)
-    microseconds: Ints = moments.dt.epoch("us").to_numpy()
-    if getattr(moments.dtype, "time_zone", None) is None:
-        microseconds = microseconds - 1_000_000 * _offsets(sheet, column, microseconds, zone)
-    return microseconds / 1e6
+    return Clock(moments.dt.epoch("us").to_numpy(), getattr(moments.dtype, "time_zone", None) is None, notes)
+
+
+def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> tuple[Floats, list[str]]:
+    """Seconds since 1970, for rows that run oldest first; and notes on the hours that came twice."""
+    local = clock.microseconds
+    if not clock.is_local:
+        return local / 1e6, []
+    if zone is None:
+        raise sheet.error(
+            0, column, "the constraints have different time zones, so times need an offset, or data.timezone"
+        )
+    before, after = utc_offsets(local // 1_000_000, zone)
+    complaint = f"does not exist in {zone}: the clocks went forward. If the times are in another zone, set data.timezone"
+    _refuse(sheet, column, pl.Series(before < after), complaint)
+    twins, notes = np.flatnonzero(before > after), []
+    if len(twins):
+        second = in_second_pass(local, twins)
+        before[second] = after[second]
+        notes.append(
+            f"The clocks of {zone} went back, so {len(twins):,} of the times in column {column!r} came twice "
+            f"(from {sheet.place(int(twins[0]))}). By their order, {len(second):,} were read as the later one."
+        )
+    return (local - 1_000_000 * before) / 1e6, notes
 
 
 def _refuse(sheet: Sheet, column: str, wrong: pl.Series, complaint: str) -> None:
@@ -74,13 +114,15 @@ def _refuse_dates_as_numbers(sheet: Sheet, column: str, text: pl.Series, seconds
     raise sheet.error(0, column, f"{text[0]} {advice}")
 
 
-def _formatted(sheet: Sheet, column: str, text: pl.Series, time_format: str) -> pl.Series:
+def _formatted(text: pl.Series, time_format: str) -> pl.Series:
     try:
-        moments = text.str.to_datetime(time_format, time_unit="us", strict=False)
+        return text.str.to_datetime(time_format, time_unit="us", strict=False)
     except pl.exceptions.PolarsError:
         raise InputError(f"data.time_format cannot be {shown(time_format)}; {_SET_FORMAT}") from None
-    _refuse(sheet, column, moments.is_null(), f"does not fit data.time_format, {shown(time_format)}")
-    return moments
+
+
+def _fits_format(text: pl.Series, data: Data) -> bool:
+    return data.time_format is not None and not _formatted(text.head(1), data.time_format).has_nulls()
 
 
 def _spelled(sheet: Sheet, column: str, text: pl.Series) -> pl.Series:
@@ -126,13 +168,3 @@ def _dates(text: pl.Series, formats: tuple[str, ...]) -> pl.Series:
         # %Y would take the 24 of "24 01 31" as the year 24.
         days = days.fill_null(pl.select(pl.when(read.dt.year() >= 1000).then(read)).to_series())
     return text.replace_strict(distinct, days, return_dtype=pl.Date)
-
-
-def _offsets(sheet: Sheet, column: str, local: Ints, zone: tzinfo | None) -> Ints:
-    """In seconds, for local times in microseconds."""
-    if zone is None:
-        raise sheet.error(0, column, "the constraints have different time zones, so times need an offset")
-    before, after = utc_offsets(local // 1_000_000, zone)
-    _refuse(sheet, column, pl.Series(before < after), f"does not exist in {zone}: the clocks went forward")
-    # When clocks go back, a time that is earlier than one above it is in the second of the twin hours.
-    return np.where(local < np.maximum.accumulate(local), after, before)

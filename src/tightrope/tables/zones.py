@@ -11,6 +11,8 @@ import numpy as np
 from tightrope.jit.state import Ints
 
 _DAY = 86_400
+_JITTER = 60_000_000
+"""In microseconds. A log's rows may be this far out of order with no change of the clocks."""
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_DAY, _LAST_DAY = (datetime.min - _EPOCH).days, (datetime.max - _EPOCH).days - 1
 
@@ -24,6 +26,22 @@ def utc_offsets(local: Ints, zone: tzinfo) -> tuple[Ints, Ints]:
     seen = (np.flatnonzero(np.bincount(days - days.min())) + days.min()).tolist()
     before, after = (_offsets(local, seen, zone, fold) for fold in (0, 1))
     return before, after
+
+
+def in_second_pass(local: Ints, twins: Ints) -> Ints:
+    """Of the rows `twins`, whose times came twice, those that their order puts after the clocks went back."""
+    second = []
+    for rows in np.split(twins, np.flatnonzero(np.abs(np.diff(local[twins])) > _DAY * 1_000_000) + 1):
+        times = local[rows]
+        if (steps := np.diff(times, prepend=times[0])).min() < -_JITTER:
+            second.append(rows[steps.argmin() :])
+            continue
+        # Hourly rows never step back. Each time then has twice as many rows as the one beside that night's.
+        beside = rows[0] - 1 if rows[0] else rows[-1] + 1
+        usual = np.count_nonzero(local == local[beside]) if beside < len(local) else 1
+        if (np.unique(times, return_counts=True)[1] == 2 * usual).all():
+            second.append(rows[np.arange(len(rows)) // usual % 2 == 1])
+    return np.concatenate([twins[:0], *second])
 
 
 def _offsets(local: Ints, days: list[int], zone: tzinfo, fold: int) -> Ints:

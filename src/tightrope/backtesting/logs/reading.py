@@ -9,12 +9,14 @@ from tightrope.errors import InputError
 from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.problem import Problem
 from tightrope.problem.dispatch import per_action
+from tightrope.problem.values import Term
 from tightrope.rows.fields import RowFormat
 from tightrope.tables.actions import NO_ACTION, read_actions
 from tightrope.tables.reader import Table
 
 FEWEST_ROUNDS = 100
 _MOST_ROWS_DROPPED = 0.05
+_KEY = "data.logged.probability"
 _ROUNDING = 0.02
 """Probabilities are often logged to two places."""
 _STILL_USEFUL = "It can still teach a live policy: see tightrope.warm_start."
@@ -36,25 +38,34 @@ def ask_for_columns(problem: Problem, row: RowFormat) -> None:
     if "probability" not in logged:
         raise InputError(
             "data.logged.probability is missing. Without the chance that each logged action had, a backtest "
-            f"is not unbiased: it would credit the policy with the logger's own choices. {_STILL_USEFUL}"
+            f"is not unbiased: it would credit the policy with the logger's own choices. If the split was "
+            f"random and is known, state it, as in probability = 0.5. {_STILL_USEFUL}"
         )
     row.add(logged["action"], "category", "data.logged.action", optional=True)
-    for column in _probability_columns(problem):
-        row.add(column, "number", "data.logged.probability", optional=True)
+    for term in _probabilities(problem):
+        if isinstance(term, str):
+            row.add(term, "number", _KEY, optional=True)
+        elif not 0 < term <= 1:
+            raise InputError(f"{_KEY} must be above 0 and at most 1, not {term:g}")
 
 
-def _probability_columns(problem: Problem) -> list[str]:
-    stated = (problem.data.logged or {})["probability"]
-    return [str(column) for column in per_action(problem, "data.logged.probability", stated)]
+def _probabilities(problem: Problem) -> tuple[Term, ...]:
+    terms = per_action(problem, _KEY, (problem.data.logged or {})["probability"])
+    if len({isinstance(term, str) for term in terms}) > 1:
+        raise InputError(f"{_KEY} must give all the actions columns, or all of them numbers")
+    return terms
 
 
 def read_log(problem: Problem, table: Table, row: RowFormat, offered: Flags) -> Log:
     cell = {(field.column, field.kind): field.start for field in row.fields if field.optional}
-    action_column, columns = (problem.data.logged or {})["action"], _probability_columns(problem)
+    action_column, terms = (problem.data.logged or {})["action"], _probabilities(problem)
+    columns = list(map(str, terms))
     actions = read_actions(
         table, action_column, table.cells[:, cell[action_column, "category"]], problem.actions
     )
-    stated = table.cells[:, [cell[column, "number"] for column in columns]]
+    stated = np.empty((table.height, len(terms)))
+    for action, term in enumerate(terms):
+        stated[:, action] = table.cells[:, cell[term, "number"]] if isinstance(term, str) else term
     taken, rows = actions != NO_ACTION, np.arange(len(actions))
     chances = np.where(taken, stated[rows, actions], 1.0)
     for at in np.flatnonzero(~((chances > 0) & (chances <= 1)))[:1].tolist():
@@ -65,7 +76,15 @@ def read_log(problem: Problem, table: Table, row: RowFormat, offered: Flags) -> 
             f"the logged action's probability must be above 0 and at most 1, not {found}",
         )
     notes: list[str] = []
-    if len(set(columns)) > 1:
+    if not isinstance(terms[0], str):
+        total = (stated * offered).sum(axis=1).max()
+        if total > 1 + _ROUNDING * len(terms) / 2:
+            raise InputError(
+                f"{_KEY} adds up to {total:g} over the actions, past 1. For an uneven split, give each "
+                "action's share, as in { old = 0.9, new = 0.1 }"
+            )
+        usable, least = rows, float(stated[offered].min(initial=1.0))
+    elif len(set(columns)) > 1:
         usable = _overlapping_rows(problem, table, columns, np.nan_to_num(stated), offered, notes)
         least = float(stated[usable][offered[usable]].min(initial=1.0))
     else:
