@@ -1,6 +1,7 @@
 """Checks on where output will go, made before a long run rather than after it."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -19,3 +20,21 @@ def check_output(option: str, path: Path, suffixes: Sequence[str], inputs: Itera
             raise InputError(f"{option} {path}: {path.parent} is not a folder that can be written to")
     except OSError as error:
         raise InputError(f"{option} {path}: {error.strerror}") from None
+
+
+def check_new(option: str, path: Path) -> None:
+    if os.path.lexists(path):
+        raise InputError(f"{option} {path} already exists; choose another name, or delete it")
+
+
+def write_draft(output: Path, draft: str, command: str) -> None:
+    """Its doubts are repeated on the terminal, since a file can be run unread."""
+    from tightrope.persistence.files import written_whole
+    from tightrope.report.wording import printable
+
+    check_new("--output", output)
+    with written_whole(output) as file:
+        file.write(draft.encode())
+    doubts = [line for line in draft.split("\n") if "# CHECK: " in line]
+    for line in (f"Wrote {output}. Read it, then give it to: tightrope {command}", *doubts):
+        print(printable(line), file=sys.stderr)

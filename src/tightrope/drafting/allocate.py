@@ -1,23 +1,22 @@
-"""The draft for a table of prices and a demand."""
+"""The draft for a table of prices, and a demand if it has one."""
 
 import numpy as np
 
 from tightrope.drafting import words
 from tightrope.drafting.columns import Column, Survey, best_named
-from tightrope.drafting.dispatch import find_reward
-from tightrope.drafting.families import Family, named
+from tightrope.drafting.families import Family
 from tightrope.drafting.writing import Draft, between, quoted, rounded
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats
+from tightrope.problem import checks
 
 _SPARE = 1.5
 """All the variables together can serve this many times the peak demand."""
+_SPARE_IF_STEADY = 3.0
+"""A demand that never varies has no peak to leave room for shifting it."""
 
 
 def find_demand(survey: Survey, families: list[Family]) -> Column | None:
-    """The demand column, if the table has prices for meeting it and no reward."""
-    if find_reward(families) or not named(families, words.PRICE):
-        return None
     own = {column.name for family in families for column in family.columns.values()}
     amounts = [
         column
@@ -37,30 +36,55 @@ def find_demand(survey: Survey, families: list[Family]) -> Column | None:
     return best_named(amounts, lambda column: column.name, words.DEMAND)
 
 
+def stated_demand(survey: Survey, stated: str) -> Column | float:
+    try:
+        amount = float(stated)
+    except ValueError:
+        return survey.column(stated, "--demand")
+    return checks.positive("--demand", amount)
+
+
 def draft_allocate(
-    draft: Draft, survey: Survey, variables: list[str], families: list[Family], demand: Column
+    draft: Draft, survey: Survey, families: list[Family], demand: Column | float | None
 ) -> None:
-    price = named(families, words.PRICE) or families[0]
-    for column in (demand, *price.columns.values()):
+    """The first family has the prices."""
+    price, variables = families[0], list(families[0].columns)
+    used = [demand, *price.columns.values()] if isinstance(demand, Column) else list(price.columns.values())
+    for column in used:
         if (empty := np.isnan(column.required())).any():
-            raise survey.sheet.error(
-                int(empty.argmax()), column.name, "the cell is empty, but it needs a number"
+            advice = (
+                ". If the clocks skipped that hour, set data.timezone"
+                if survey.time and not survey.hints.read.timezone
+                else ""
             )
-    needs = demand.required()
-    if needs.max() <= 0:
-        raise InputError(
-            f"{survey.sheet.name}: column {demand.name!r} is never above 0, so there is no demand"
-        )
-    most = rounded(_SPARE * needs.max() / len(variables), 2)
+            raise survey.sheet.error(
+                int(empty.argmax()), column.name, f"the cell is empty, but it needs a number{advice}"
+            )
+    if isinstance(demand, Column):
+        needs, spare = demand.required(), _SPARE
+        if needs.max() <= 0:
+            raise InputError(
+                f"{survey.sheet.name}: column {demand.name!r} is never above 0, so there is no demand"
+            )
+    else:
+        needs, spare = np.full(survey.sheet.height, demand or 1.0), _SPARE_IF_STEADY
+    most = rounded(spare * needs.max() / len(variables), 2)
+    # With one variable, or no demand of the table's own, the choice is mainly of when to buy.
+    shifts = len(variables) == 1 or not isinstance(demand, Column)
     draft.may_shuffle = False
     draft.key("kind", "allocate", "an amount of each variable in each row")
     draft.key("horizon", survey.sheet.height, "the table's rows: accounts are settled by then")
-    draft.key(
-        "known", "after", 'a row is seen only after deciding; "before" if its prices are published ahead'
-    )
+    if shifts:
+        draft.key(
+            "known", "before", 'CHECK: prices are taken to be published ahead; if they are not, "after"'
+        )
+    else:
+        draft.key(
+            "known", "after", 'a row is seen only after deciding; "before" if its prices are published ahead'
+        )
     draft.table("variables")
     draft.comment(
-        f"A guess at the capacities: together, {_SPARE} times the peak demand of {rounded(needs.max()):g}."
+        f"A guess at the capacities: together, {spare:g} times the peak demand of {rounded(needs.max()):g}."
     )
     for name in variables:
         draft.key(name, {"max": most})
@@ -68,19 +92,29 @@ def draft_allocate(
     draft.key("linear", price.stated("variable"), "per unit; minimised")
     draft.table("constraints", "demand")
     draft.key("usage", 1)
-    draft.key("at_least", demand.name, "met over the run; a round may fall behind or work ahead")
+    if demand is None:
+        draft.key(
+            "at_least", 1, "CHECK: the table shows no demand, so put in your own, as a number or a column"
+        )
+    else:
+        stated = demand.name if isinstance(demand, Column) else demand
+        draft.key("at_least", stated, "met over the run; a round may fall behind or work ahead")
     draft.key(
         "overdraft",
         rounded(12 * needs.mean()),
         "the most that may wait: here, 12 rounds of demand",
-        active=False,
+        active=shifts,
     )
-    draft.key("carry", 0, "no work is done before it arrives", active=False)
-    draft.key("hard", True, 'enforce the overdraft; it needs known = "before"', active=False)
+    draft.key("carry", 0, "no work is done before it arrives", active=shifts)
+    draft.key("hard", True, 'enforce the overdraft; it needs known = "before"', active=shifts)
 
-    used = [demand, *price.columns.values()]
-    for family in families:
-        if family is price or not family.is_full or not words.suggests(family.label, words.COST):
+    for family in families[1:]:
+        # The same price in another currency is nothing to limit.
+        if (
+            not family.is_full
+            or not words.suggests(family.label, words.COST)
+            or words.suggests(family.label, words.CURRENCY + words.MARKET)
+        ):
             continue
         rates = family.numbers()
         least, cheapest = (_mean_usage(order, rates, needs, most) for order in (rates, price.numbers()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,16 +11,18 @@ import numpy as np
 import polars as pl
 
 from tightrope.drafting import words
-from tightrope.errors import InputError
+from tightrope.drafting.hints import Hints
+from tightrope.errors import InputError, hint, shown
 from tightrope.jit.state import Floats
 from tightrope.problem.data import Data
 from tightrope.rows.fields import FieldKind, RowFormat
 from tightrope.tables.cells import read_cells
+from tightrope.tables.chronology import oldest_first, without_skipped_hours, zone_of_table
+from tightrope.tables.intervals import interval_starts
 from tightrope.tables.numbers import decimal_mark, parse_numbers
 from tightrope.tables.reader import ends_in_sums
-from tightrope.tables.sheet import Sheet
+from tightrope.tables.sheet import Sheet, header_key
 from tightrope.tables.sources import open_sheet
-from tightrope.tables.times import read_times
 from tightrope.tables.vectors import fit_vectors
 
 MOST_SURVEYED = 5_000
@@ -43,6 +45,7 @@ class Column:
     """NaN is an empty cell."""
     fault: str = ""
     """Why it cannot be read as its kind."""
+    times: Floats | None = None
 
     def required(self) -> Floats:
         if self.numbers is None:
@@ -53,6 +56,10 @@ class Column:
     def is_full(self) -> bool:
         return self.numbers is not None and not np.isnan(self.numbers).any()
 
+    @property
+    def is_binary(self) -> bool:
+        return self.numbers is not None and bool(np.isin(np.nan_to_num(self.numbers), (0, 1)).all())
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -60,9 +67,20 @@ class Survey:
     columns: list[Column]
     settings: dict[str, tuple[Any, str]]
     """The `[data]` keys that settle how the file is written, each with its comment."""
+    hints: Hints
+
+    def column(self, name: str, flag: str) -> Column:
+        found = [column for column in self.columns if header_key(column.name) == header_key(name)]
+        if not found:
+            raise InputError(
+                f"{self.sheet.name} has no column {shown(name)}, which {flag} names; {hint(name, self.sheet.columns)}"
+            )
+        return found[0]
 
     @property
     def time(self) -> Column | None:
+        if self.hints.read.time is not None:
+            return self.column(self.hints.read.time, "--read time")
         times = [column for column in self.columns if column.kind == "time"]
         return min(times, key=lambda column: bool(column.fault), default=None)
 
@@ -82,21 +100,26 @@ def best_named(
     return min(ranked, key=lambda entry: entry[0])[1] if ranked else None
 
 
-def survey_table(path: Path, tab: str | None, totals: bool | None = None) -> Survey:
-    sheet = open_sheet(path, None, Data(sheet=tab, totals=totals))
+def survey_table(path: Path, hints: Hints) -> Survey:
+    sheet = open_sheet(path, None, hints.read)
     if len(sheet.columns) > MOST_SURVEYED:
         raise InputError(f"{sheet.name} has more than the {MOST_SURVEYED:,} columns that a draft can cover")
     settings: dict[str, tuple[Any, str]] = {}
     if sheet.tab is not None:
         settings["sheet"] = sheet.tab, "the workbook has other sheets too"
-    data = Data(decimal=_settle_decimal(sheet, settings))
-    columns = [_typed(sheet, name, data) for name in sheet.columns]
-    numbers = (column.numbers for column in columns if column.numbers is not None)
-    if totals:
+    data = replace(hints.read, decimal=hints.read.decimal or _settle_decimal(sheet, settings))
+    settings |= {key: (value, "") for key, value in hints.read.to_keys().items() if key != "time"}
+    survey = Survey(sheet, [_typed(sheet, name, data) for name in sheet.columns], settings, hints)
+    numeric = {column.name: column.numbers for column in survey.columns if column.numbers is not None}
+    if data.totals:
         settings["totals"] = True, "the last row is the sum of the others, so it is left out"
-    elif ends_in_sums(sheet, numbers):
-        return survey_table(path, tab, totals=True)
-    return Survey(sheet, columns, settings)
+    elif data.totals is None and ends_in_sums(sheet, numeric.values()):
+        return survey_table(path, replace(hints, read=replace(hints.read, totals=True)))
+    if data.timezone and survey.time:
+        kept = without_skipped_hours(sheet, survey.time.name, list(numeric), data, zone_of_table(data, UTC))
+        if kept is not sheet:
+            return Survey(kept, [_typed(kept, name, data) for name in kept.columns], settings, hints)
+    return survey
 
 
 def _mostly(values: pl.Series, pattern: str) -> bool:
@@ -136,8 +159,9 @@ def _read(sheet: Sheet, name: str, kind: FieldKind, data: Data) -> Floats:
 def _typed(sheet: Sheet, name: str, data: Data) -> Column:
     values = sheet.columns[name]
     written = _is_written(values)
-    if values.dtype in (pl.Date, pl.Datetime) or (written and _mostly(values, _DATED)):
-        return _as_time(sheet, name)
+    stated = header_key(name) == header_key(data.time or "")
+    if stated or values.dtype in (pl.Date, pl.Datetime) or (written and _is_dated(values)):
+        return _as_time(sheet, name, data)
     if values.dtype in (pl.List, pl.Array) or (written and _mostly(values, r"^\[[\s\d.,eE+-]*\]$")):
         try:
             return Column(name, "vector" if _read(sheet, name, "vector", data).size else "other", values)
@@ -154,20 +178,28 @@ def _typed(sheet: Sheet, name: str, data: Data) -> Column:
         return Column(name, _kind_of_text(name, values.cast(pl.String)), values, fault=fault)
     counts_up = numbers[0] > _DAYS_TO_1970 and (np.diff(numbers) >= 0).all()
     if words.suggests(name, words.TIME) and (counts_up or (numbers > _DATE_AS_DIGITS).all()):
-        return _as_time(sheet, name)
+        return _as_time(sheet, name, data)
     if values.dtype == pl.Boolean or (written and _mostly(values, r"^\p{L}+$")):
         # Yes and no. As a category, they can be given to a live policy as they are written.
         return Column(name, "category", values, numbers)
     return Column(name, _kind_of_numbers(name, numbers), values, numbers)
 
 
-def _as_time(sheet: Sheet, name: str) -> Column:
+def _is_dated(values: pl.Series) -> bool:
+    sample = values.cast(pl.String).head(_SAMPLE).str.strip_chars()
+    starts = interval_starts(sample)
+    return _mostly(sample if starts is None else starts, _DATED)
+
+
+def _as_time(sheet: Sheet, name: str, data: Data) -> Column:
+    values = sheet.columns[name]
     try:
-        steps = np.diff(read_times(sheet, name, Data(), UTC))
-        fault = "sort the rows by it first" if (steps < 0).sum() > 0.1 * len(steps) else ""
+        alone = replace(sheet, columns={name: values}, numbers={})
+        times = oldest_first(alone, name, data, zone_of_table(data, UTC)).times
     except InputError as error:
-        fault = str(error).removeprefix(f"{sheet.name}, ")
-    return Column(name, "time", sheet.columns[name], fault=fault)
+        return Column(name, "time", values, fault=str(error).removeprefix(f"{sheet.name}, "))
+    fault = "sort the rows by it first" if (np.diff(times) < 0).sum() > 0.1 * (len(times) - 1) else ""
+    return Column(name, "time", values, fault=fault, times=times)
 
 
 def _named_as_id(name: str) -> bool:

@@ -9,6 +9,7 @@ from tightrope.drafting import words
 from tightrope.drafting.columns import Column, Survey
 from tightrope.drafting.families import splits
 from tightrope.drafting.writing import Draft
+from tightrope.errors import InputError
 from tightrope.jit.state import Floats
 from tightrope.problem.dispatch import CONTEXT_TYPES, MOST_CONTEXT, MOST_VECTORS
 from tightrope.rows.text import TEXT_CELLS
@@ -34,12 +35,16 @@ def sort_context(
         outcomes = np.column_stack([known[:, :_ACTIONS_COMPARED], known[:, 0] - known[:, -1], *summaries])
     keys = set(map(header_key, actions))
     room = {"any": MOST_CONTEXT, "wide": min(MOST_VECTORS, MOST_CELLS // (survey.sheet.height * TEXT_CELLS))}
-    sorted_columns = []
+    sorted_columns, stated = [], {survey.column(name, "--context").name for name in survey.hints.context}
+    if clash := stated.intersection([*used, survey.time.name] if survey.time else used):
+        raise InputError(f"--context cannot name {min(clash)!r}, which the problem needs for something else")
     for column in (
         column for column in survey.columns if column.name not in used and column is not survey.time
     ):
         reason = _reason(column, keys)
-        if not reason and outcomes is not None and _gives_away(column, step, outcomes):
+        if stated:
+            reason = "" if column.name in stated else "--context does not name it"
+        elif not reason and outcomes is not None and _gives_away(column, step, outcomes):
             reason = "it gives the outcome away"
         wide = column.kind in ("text", "vector")
         if not reason and (not room["any"] or (wide and not room["wide"])):
@@ -71,7 +76,8 @@ def _reason(column: Column, actions: Collection[str]) -> str:
         header_key(part) in actions for part in [column.name, *(item for _, item, _ in splits(column.name))]
     ):
         return "it belongs to one action, and may be its outcome"
-    if words.suggests(column.name, words.AFTERWARDS):
+    metered = words.suggests(column.name, words.METERED) and not words.suggests(column.name, words.BEFOREHAND)
+    if metered or words.suggests(column.name, words.AFTERWARDS):
         return "its name suggests an outcome"
     if column.kind != "vector" and column.values.n_unique() < 2:
         return "it never varies"

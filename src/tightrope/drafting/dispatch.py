@@ -1,6 +1,7 @@
 """The draft for a table that has every action's outcome."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,12 @@ from tightrope.errors import InputError
 from tightrope.jit.state import Floats
 
 
+class Objective(NamedTuple):
+    goal: str
+    family: Family
+    comment: str
+
+
 def find_reward(families: Sequence[Family]) -> Family | None:
     """A price per click is no reward."""
     return named(
@@ -22,10 +29,14 @@ def find_reward(families: Sequence[Family]) -> Family | None:
     )
 
 
-def draft_dispatch(draft: Draft, survey: Survey, actions: list[str], families: list[Family]) -> None:
-    available = named([family for family in families if family.is_binary and family.is_full], words.AVAILABLE)
+def draft_dispatch(
+    draft: Draft, survey: Survey, families: list[Family], stated: Objective | None = None
+) -> None:
+    actions = list(families[0].columns)
+    flags = [family for family in families[bool(stated) :] if family.is_binary and family.is_full]
+    available = named(flags, words.AVAILABLE)
     others = [family for family in families if family is not available] or families
-    goal, objective, comment = _objective(others)
+    goal, objective, comment = stated or _objective(others)
     outcomes = objective.numbers()
     for column in objective.columns.values():
         if np.isnan(column.required()).all():
@@ -70,15 +81,15 @@ def draft_dispatch(draft: Draft, survey: Survey, actions: list[str], families: l
         draft.comment(f"CHECK: {broken.label} could be limited, but {fault}.")
 
 
-def _objective(families: Sequence[Family]) -> tuple[str, Family, str]:
+def _objective(families: Sequence[Family]) -> Objective:
     if reward := find_reward(families):
-        return "reward", reward, "maximised"
+        return Objective("reward", reward, "maximised")
     # A column of yes and no beside a cost is most likely what that cost buys.
     unknown = [family for family in families if not words.suggests(family.label, words.COST)]
     flags = [family for family in unknown if family.is_binary]
     if not flags and (cost := named(families, words.LOSS + words.PRICE + words.RESOURCE)):
-        return "cost", cost, "minimised"
-    return (
+        return Objective("cost", cost, "minimised")
+    return Objective(
         "reward",
         (flags or unknown)[0],
         "CHECK: a guess. It is maximised; to minimise it, write cost for reward",

@@ -1,49 +1,34 @@
 """Draft a problem file from a table. Names propose, values confirm, and each guess gets a comment.
 
-`columns` types the table, and `families` finds the columns that come once per action. `dispatch`, `logs` or
-`allocate` then writes the problem.
+`columns` types the table, `families` finds the columns that come once per action, and `shapes` says which problem
+they make. `dispatch`, `logs` or `allocate` then writes it.
 """
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 from tightrope.drafting import gateway
-from tightrope.drafting.allocate import draft_allocate, find_demand
 from tightrope.drafting.columns import Survey, survey_table
-from tightrope.drafting.dispatch import draft_dispatch
-from tightrope.drafting.families import find_families
-from tightrope.drafting.logs import draft_log, find_log
+from tightrope.drafting.hints import Hints
+from tightrope.drafting.shapes import draft_shape
 from tightrope.drafting.writing import Draft
-from tightrope.errors import InputError, shown
+from tightrope.errors import InputError
 from tightrope.problem import Problem
 
-_COLUMNS_LISTED = 12
-_SHAPES = """It needs one row per job or round, and one of these:
-a column of outcomes for each action, named alike (correct_small, correct_large; cost_small, cost_large);
-a log, with the action taken, its probability and its outcome (action, probability, reward);
-or a price for each variable, and a demand (price_east, price_west, demand).
-If each job has one row per action, pivot it first"""
 
-
-def draft_problem(path: Path, stated_path: Path, sheet: str | None = None) -> str:
+def draft_problem(path: Path, stated_path: Path, sheet: str | None = None, hints: Hints | None = None) -> str:
     """The text of a problem file for the table at `path`, which it calls `stated_path`; or for a config."""
+    hints = hints or Hints()
     if path.suffix.lower() in gateway.SUFFIXES:
+        if hints != Hints():
+            raise InputError(f"{path} is a config of LiteLLM, so it has no columns for a flag to name")
         return gateway.draft_gateway(path)
-    survey, draft = survey_table(path, sheet), Draft()
+    if sheet is not None:
+        hints = replace(hints, read=replace(hints.read, sheet=sheet))
+    survey, draft = survey_table(path, hints), Draft()
     draft.comment("A draft from the table's columns. Check its guesses, and above all put in your own limit.")
-    logged = find_log(survey)
-    items, families = find_families(survey.columns)
-    if logged and (logged.outcome or not families):
-        draft_log(draft, survey, logged)
-    elif not families:
-        names = ", ".join(shown(column.name) for column in survey.columns[:_COLUMNS_LISTED])
-        more = " and more" if len(survey.columns) > _COLUMNS_LISTED else ""
-        shapes = _SHAPES.replace("\n", " ")
-        raise InputError(f"{survey.sheet.name}: found no actions in its columns ({names}{more}). {shapes}")
-    elif demand := find_demand(survey, families):
-        draft_allocate(draft, survey, items, families, demand)
-    else:
-        draft_dispatch(draft, survey, items, families)
+    draft_shape(draft, survey)
     _write_data(draft, survey, stated_path)
     try:
         Problem(**tomllib.loads(draft.text))
@@ -59,6 +44,8 @@ def _write_data(draft: Draft, survey: Survey, path: Path) -> None:
         draft.key(key, value, reason)
     if (time := survey.time) and not time.fault:
         draft.key("time", time.name, 'with it, a limit can be per = "day", "week" or "month"')
+    elif time and survey.hints.read.time:
+        raise InputError(f"{survey.sheet.name}, {time.fault}")
     elif time:
         draft.key("time", time.name, f"CHECK: {time.fault}", active=False)
     if draft.may_shuffle and (not time or time.fault):

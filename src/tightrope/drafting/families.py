@@ -1,5 +1,6 @@
 """Families of columns: those whose names differ only in the name of an action or a variable."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -8,12 +9,15 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from tightrope.drafting import words
-from tightrope.drafting.columns import Column, best_named
+from tightrope.drafting.columns import Column, Survey, best_named
+from tightrope.errors import InputError, shown
 from tightrope.jit.state import Floats
 from tightrope.tables.sheet import header_key
 
 _MOST_WORDS = 12
 _MOST_CANDIDATES = 200
+_BRACKETED = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_has_bracket = re.compile(r"[][()]").search
 _ROLES = words.REWARD + words.COST
 
 
@@ -34,8 +38,12 @@ class Family:
 
     @property
     def is_binary(self) -> bool:
-        numbers = [column.numbers for column in self.columns.values()]
-        return all(values is not None and np.isin(np.nan_to_num(values), (0, 1)).all() for values in numbers)
+        return all(column.is_binary for column in self.columns.values())
+
+    @property
+    def are_measures(self) -> bool:
+        """Do its items name ways to measure one thing, and not things to choose from?"""
+        return len(self.columns) > 1 and all(item.casefold() in words.MEASURE for item in self.columns)
 
     def numbers(self) -> Floats:
         return np.column_stack([column.required() for column in self.columns.values()])
@@ -58,8 +66,9 @@ def splits(name: str) -> Iterator[tuple[str, str, str]]:
     if len(spans) > _MOST_WORDS:
         return
     for opening, closing in combinations_with_replacement(spans, 2):
-        if (opening, closing) != (spans[0], spans[-1]):
-            yield name[: opening[0]], name[opening[0] : closing[1]], name[closing[1] :]
+        item = name[opening[0] : closing[1]]
+        if (opening, closing) != (spans[0], spans[-1]) and not _has_bracket(_BRACKETED.sub("", item)):
+            yield name[: opening[0]], item, name[closing[1] :]
 
 
 def group_columns(columns: Sequence[Column]) -> list[Family]:
@@ -70,7 +79,7 @@ def group_columns(columns: Sequence[Column]) -> list[Family]:
         if not numeric or "{action}" in column.name or "{variable}" in column.name:
             continue
         for before, item, after in splits(column.name):
-            if item.casefold() not in words.SUMMARY:
+            if item.casefold() not in words.SUMMARY and not set(words.words_of(item)) <= set(words.UNIT):
                 family = found.setdefault((header_key(before), header_key(after)), Family(before, after, {}))
                 family.columns[item] = column
     return [family for family in found.values() if len(family.columns) > 1]
@@ -87,15 +96,48 @@ def covering(families: Sequence[Family], items: Sequence[str]) -> list[Family]:
     return kept
 
 
-def find_families(columns: Sequence[Column]) -> tuple[list[str], list[Family]]:
-    """The items that explain the most columns, and their families; neither, if the names show none."""
+def kin_of(family: Family, columns: Sequence[Column]) -> list[Family]:
+    """The other families that have the same items."""
+    own = {column.name for column in family.columns.values()}
+    return covering(group_columns([each for each in columns if each.name not in own]), list(family.columns))
+
+
+def family_of(columns: Sequence[Column]) -> Family:
+    """Columns that are known to belong together, each as an item: what sets its name apart."""
+    if whole := [family for family in group_columns(columns) if len(family.columns) == len(columns)]:
+        return max(whole, key=lambda family: len(family.before + family.after))
+    items = [_BRACKETED.split(column.name)[0].strip() for column in columns]
+    if not all(items) or len(set(items)) < len(items):
+        items = [column.name for column in columns]
+    return Family("", "", dict(zip(items, columns, strict=True)))
+
+
+def stated_family(survey: Survey, names: Sequence[str], flag: str) -> Family:
+    """From a flag that names each column, or one pattern."""
+    before, *after = re.split(r"\{action\}|\{variable\}", names[0], maxsplit=1)
+    if len(names) > 1 or not after:
+        columns = [survey.column(name, flag) for name in names]
+        if len({column.name for column in columns}) < len(columns):
+            raise InputError(f"{flag} names a column twice")
+        return family_of(columns)
+    for family in group_columns(survey.columns):
+        if (header_key(family.before), header_key(family.after)) == (
+            header_key(before),
+            header_key(after[0]),
+        ):
+            return family
+    raise InputError(f"{survey.sheet.name} has no two columns of numbers that fit {flag} {shown(names[0])}")
+
+
+def find_families(columns: Sequence[Column]) -> list[Family]:
+    """The families of the items that explain the most columns; none, if the names show no items."""
     families = group_columns(columns)
     by_item = defaultdict(list)
     for family in families:
         for item in family.columns:
             by_item[header_key(item)].append(family)
     known = [family for family in families if words.suggests(family.label, _ROLES)]
-    best: tuple[tuple[float, ...], list[str], list[Family]] = (), [], []
+    best: tuple[tuple[float, ...], list[Family]] = (), []
     for lead in sorted(known or families, key=lambda family: -len(family.columns))[:_MOST_CANDIDATES]:
         items = list(lead.columns)
         kin = covering(by_item[header_key(items[0])], items)
@@ -117,5 +159,5 @@ def find_families(columns: Sequence[Column]) -> tuple[list[str], list[Family]]:
             not known and bool(lead.before),
             -len(lead.label),
         )
-        best = max(best, (fit, items, kin), key=lambda entry: entry[0])
-    return best[1], best[2]
+        best = max(best, (fit, kin), key=lambda entry: entry[0])
+    return best[1]

@@ -16,6 +16,14 @@ REWARD = _listed(
     "converted conversion clicked click visit purchase purchased bought sale solved resolved passed pass "
     "accepted rating outcome ok good acc ontime"
 )
+CURRENCY = _listed("usd eur gbp chf jpy cny inr cad aud nzd sek nok dkk pln czk huf ron bgn brl mxn zar krw")
+UNIT = CURRENCY + _listed("euro dollar cent ct per wh kwh mwh gwh kw mw gw kg ms")
+MEASURE = _listed(
+    "buy sell bid ask import export open close high low gross net forecast actual direct lifecycle lca "
+    "in out input output prompt completion cached"
+)
+"""What sets apart two measures of one thing, such as buy_price and sell_price."""
+MARKET = _listed("price spotprice tariff lmp rrp preis prix precio prezzo prijs pris")
 PRICE = _listed("cost price spend spent bill fee charge tariff expense usd eur gbp dollar")
 LOSS = _listed("loss error wrong failed failure penalty regret")
 RESOURCE = _listed(
@@ -35,9 +43,16 @@ AFTERWARDS = (
     *LOSS,
     *_listed(
         "cost spend spent bill latency duration elapsed label truth target answer response completion output "
-        "out result winner best oracle chosen selected picked action decision feedback propensity"
+        "out result winner best oracle chosen selected picked action decision feedback propensity used consumed "
+        "billed charged paid generated actual realized realised took taken runtime retries finish finished"
     ),
 )
+METERED = _listed("token tok usage ms kwh")
+"""Outcomes too, unless the name also has a word of BEFOREHAND."""
+BEFOREHAND = _listed("in input prompt context est estimate estimated expected forecast max limit requested")
+FACT = _listed("is has was flag")
+FEATURE = _listed("feature feat x f var col q")
+PART_OF_DAY = _listed("hour time period interval start he stunde heure uhrzeit")
 IDENTIFIER = _listed("id uuid guid idx index key row unnamed hash")
 CODE = _listed("code type category class group zip postcode region segment")
 TIME = _listed("timestamp time datetime date ts at created day when")

@@ -43,14 +43,21 @@ def oldest_first(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> 
     sheet, steps = sheet.noting(*clock.notes), np.diff(clock.microseconds)
     back, forward = (steps < 0).sum(), (steps > 0).sum()
     # Only a long step shows a direction: two rows alone may be the twin hours of one night.
-    if back > 9 * forward and clock.microseconds[0] > clock.microseconds[-1] and (back > 1 or steps.min() <= -_HOUR * 1e6):
+    if (
+        back > 9 * forward
+        and clock.microseconds[0] > clock.microseconds[-1]
+        and (back > 1 or steps.min() <= -_HOUR * 1e6)
+    ):
         moved = np.arange(sheet.height)[::-1].copy()
         note = f"The rows of {sheet.name} run newest first, so they were read from the last to the first."
     elif sheet.in_parts and steps.min(initial=0) < -_HOUR * 1e6:
         moved = np.argsort(clock.microseconds, kind="stable")
         note = f"The rows of {sheet.name} were sorted by column {column!r}."
     if moved is not None:
-        sheet, clock = sheet.taking(moved).noting(note), clock._replace(microseconds=clock.microseconds[moved])
+        sheet, clock = (
+            sheet.taking(moved).noting(note),
+            clock._replace(microseconds=clock.microseconds[moved]),
+        )
     times, notes = placed_in(zone, clock, sheet, column)
     return Timeline(sheet.noting(*notes), times, moved)
 

@@ -46,9 +46,14 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data, keys: Colle
     records = split_records(text, separator).filter(~pl.col("blank"))
     labels = records.filter(pl.col("line") == header.line)["cells"][0]
     records, totals = data_rows(records, header, data.totals, unquoted)
-    if _has_spare_label(labels, header, records) and (wanted is None or len(labels) - 1 not in positions.values()):
+    if _has_spare_label(labels, header, records) and (
+        wanted is None or len(labels) - 1 not in positions.values()
+    ):
         *titles, spare = header.titles
-        header, positions = header._replace(titles=titles), {c: at for c, at in positions.items() if at < len(titles)}
+        header, positions = (
+            header._replace(titles=titles),
+            {c: at for c, at in positions.items() if at < len(titles)},
+        )
         skipped += (
             f"The header of {name} ends in {shown(spare)}, for which no row has a cell; that label was left out.",
         )

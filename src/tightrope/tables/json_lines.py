@@ -77,7 +77,11 @@ def _objects(name: str, text: str) -> Iterator[tuple[int, int, list[tuple[str, A
                 start, listed = mark.end(), not mark[1]
         except json.JSONDecodeError as error:
             # An object that is cut short is noticed only on the next line.
-            place = f"line {error.lineno}, character {error.colno}" if listed or error.lineno == line else f"line {line}"
+            place = (
+                f"line {error.lineno}, character {error.colno}"
+                if listed or error.lineno == line
+                else f"line {line}"
+            )
             raise InputError(f"{name}, {place}: {error.msg}. {_SHAPE}") from None
         except RecursionError:
             raise InputError(f"{name}, line {line}: its lists or objects are nested too deeply") from None

@@ -19,7 +19,13 @@ from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.rows.fields import RowFormat
 from tightrope.tables.cells import read_cells, written_numbers
-from tightrope.tables.chronology import Timeline, check_order, oldest_first, without_skipped_hours, zone_of_table
+from tightrope.tables.chronology import (
+    Timeline,
+    check_order,
+    oldest_first,
+    without_skipped_hours,
+    zone_of_table,
+)
 from tightrope.tables.numbers import dash_notes
 from tightrope.tables.sheet import Sheet, require_room_for
 from tightrope.tables.sources import open_sheet

@@ -83,7 +83,7 @@ def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> t
             0, column, "the constraints have different time zones, so times need an offset, or data.timezone"
         )
     before, after = utc_offsets(local // 1_000_000, zone)
-    complaint = f"does not exist in {zone}: the clocks went forward. If the times are in another zone, set data.timezone"
+    complaint = f"does not exist in {zone}: the clocks went forward. For another zone, set data.timezone"
     _refuse(sheet, column, pl.Series(before < after), complaint)
     twins, notes = np.flatnonzero(before > after), []
     if len(twins):

@@ -127,17 +127,23 @@ def _overlapping_rows(
     return np.flatnonzero(~lacking)
 
 
-def _check_coverage(table: Table, name: str, weights: Floats) -> None:
+def average_one(weights: Floats) -> bool:
     """An action's inverse probabilities average 1 only if they are right, and it had a chance in every row."""
+    if not weights.any():
+        return False
+    # The error is the one that correct probabilities of this size would have.
+    error = math.sqrt(max((weights @ weights) / weights.sum() - 1.0, 0.0) / len(weights))
+    return bool(abs(weights.mean() - 1.0) <= 0.05 + 4.5 * error)
+
+
+def _check_coverage(table: Table, name: str, weights: Floats) -> None:
     if len(weights) == 0:
         return
     if not weights.any():
         raise InputError(
             f"{table.name} cannot support a backtest: it never took the action {name!r}. {_STILL_USEFUL}"
         )
-    # The error is the one that correct probabilities of this size would have.
-    error = math.sqrt(max((weights @ weights) / weights.sum() - 1.0, 0.0) / len(weights))
-    if abs(weights.mean() - 1.0) > 0.05 + 4.5 * error:
+    if not average_one(weights):
         cause = (
             "had no chance in some rows, or its probabilities are too high"
             if weights.mean() < 1
