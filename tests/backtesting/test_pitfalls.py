@@ -29,8 +29,9 @@ def daily(days, **options):
 
 
 def test_rows_out_of_order():
-    with pytest.raises(tr.InputError, match=r"row 1 .*newest first"):
-        daily(range(30, 0, -1))
+    backwards = daily(range(30, 0, -1))
+    assert (backwards.objective, backwards.decisions["row"].to_list()) == (30, list(range(29, -1, -1)))
+    assert "newest first" in backwards.notes[0]
     with pytest.raises(tr.InputError, match=r"row 3 .*364 days before that of row 2"):
         daily([0, 1, 367, *range(3, 30)])
     assert "row 20" in daily([*range(20), -345, 21]).notes[0]

@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from tightrope.cli.audit import audit
 from tightrope.cli.compare import compare
 from tightrope.cli.demo import demo
 from tightrope.cli.export import export
@@ -24,6 +25,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(compare)
 app.command()(init)
+app.command()(audit)
 app.command()(demo)
 app.command()(serve)
 app.command()(export)

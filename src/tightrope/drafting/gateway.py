@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,6 +17,12 @@ SUFFIXES = (".yaml", ".yml")
 _LARGEST_FILE = 4 * 2**20
 _FROM_ENVIRONMENT = "os.environ/"
 _RATES = {"rpm": ("requests", 1), "tpm": ("tokens", "counted_tokens")}
+
+
+class TeamBudget(NamedTuple):
+    amount: float | None = None
+    per: str = "month"
+    timezone: str = "UTC"
 
 
 class _Deployment(Struct):
@@ -96,9 +103,9 @@ def _by_action(deployments: list[_Deployment]) -> dict[str, list[_Deployment]]:
     return actions
 
 
-def _draft(actions: dict[str, list[_Deployment]]) -> str:
+def draft_for_models(source: str, actions: Iterable[str], budget: TeamBudget) -> Draft:
     draft = Draft()
-    draft.comment("Drafted from a config of LiteLLM. The plug-in sends every column that is named here.")
+    draft.comment(f"Drafted from {source}. The plug-in sends every column that is named here.")
     draft.key("kind", "dispatch")
     draft.comment(
         f'To add a model, add its name and restart the service. "{OTHER}" is any that is not listed.'
@@ -120,14 +127,27 @@ def _draft(actions: dict[str, list[_Deployment]]) -> str:
 
     draft.table("constraints", "team")
     draft.key("by", "team")
-    draft.key(
-        "at_most", "team_budget", "in dollars: the team's max_budget, or else the plug-in's team_budget"
-    )
-    draft.key("per", "month")
+    if budget.amount is None:
+        draft.key(
+            "at_most", "team_budget", "in dollars: the team's max_budget, or else the plug-in's team_budget"
+        )
+    else:
+        draft.key(
+            "at_most",
+            budget.amount,
+            'in dollars, for every team; "team_budget" follows LiteLLM\'s max_budget',
+        )
+    draft.key("per", budget.per)
+    if budget.timezone != "UTC":
+        draft.key("timezone", budget.timezone)
     draft.key("hard", True)
     draft.key("late", True)
     draft.key("hold", HOLD)
+    return draft
 
+
+def _draft(actions: dict[str, list[_Deployment]]) -> str:
+    draft = draft_for_models("a config of LiteLLM", actions, TeamBudget())
     for action, deployments in actions.items():
         for key, (counted, usage) in _RATES.items():
             if (limit := _total_rate(deployments, key)) is not None:

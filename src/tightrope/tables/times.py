@@ -91,7 +91,7 @@ def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> t
         before[second] = after[second]
         notes.append(
             f"The clocks of {zone} went back, so {len(twins):,} of the times in column {column!r} came twice "
-            f"(from {sheet.place(int(twins[0]))}). By their order, {len(second):,} were read as the later one."
+            f"(from {sheet.place(int(twins[0]))}). By their order, {len(second):,} became the later one."
         )
     return (local - 1_000_000 * before) / 1e6, notes
 
