@@ -28,7 +28,9 @@ def audit(log: SpendLog, budgets: Budgets) -> Findings:
         for period in team_periods(requests, budgets).to_dicts()
     ]
     models = _models(requests, answered)
-    teams = {team.pop("team"): team | {"models": {}} for team in _spend_by(requests, "team")}
+    teams: dict[str, dict[str, Any]] = {
+        team.pop("team"): team | {"models": {}} for team in _spend_by(requests, "team")
+    }
     for pair in _spend_by(requests, "team", "model"):
         team, model = pair.pop("team"), pair.pop("model")
         teams[team]["models"][model] = pair

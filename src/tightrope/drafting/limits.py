@@ -9,7 +9,7 @@ from tightrope.jit.state import Floats
 
 class Usage(NamedTuple):
     label: str
-    stated: str | dict[str, str]
+    stated: object
     means: Floats
     """Per job, for each action."""
     known_ahead: bool

@@ -6,7 +6,15 @@ from tightrope.drafting import markets, words
 from tightrope.drafting.allocate import draft_allocate, find_demand, stated_demand
 from tightrope.drafting.columns import Survey
 from tightrope.drafting.dispatch import Objective, draft_dispatch, find_reward
-from tightrope.drafting.families import Family, family_of, find_families, kin_of, named, stated_family
+from tightrope.drafting.families import (
+    Family,
+    family_of,
+    find_families,
+    group_columns,
+    kin_of,
+    named,
+    stated_family,
+)
 from tightrope.drafting.logs import draft_log, find_log
 from tightrope.drafting.writing import Draft
 from tightrope.errors import InputError, shown
@@ -37,10 +45,10 @@ def draft_shape(draft: Draft, survey: Survey) -> None:
     if hints.is_log:
         raise InputError(f"{survey.sheet.name}: name the column of the action that was taken, with --action")
     if reward is None:
-        if families and (bare := _named_as(survey, list(families[0].columns))):
-            return _dispatch(draft, survey, Objective("reward", bare, _BARE))
         if named(families, words.PRICE) and find_demand(survey, families):
             return _allocate(draft, survey, families)
+        if bare := _named_after_costs(survey):
+            return _dispatch(draft, survey, Objective("reward", bare, _BARE))
         if markets.is_market(survey) and not (log and log.outcome and log.goal == "reward"):
             return _allocate(draft, survey, families)
     if families:
@@ -87,12 +95,13 @@ def _check_is_a_choice(survey: Survey, family: Family) -> None:
         raise markets.not_a_choice(survey, columns, "the same one is lowest in every row")
 
 
-def _named_as(survey: Survey, actions: list[str]) -> Family | None:
+def _named_after_costs(survey: Survey) -> Family | None:
     """The columns "small" and "large", beside "cost_small" and "cost_large"."""
     columns = {column.name: column for column in survey.columns if column.numbers is not None}
-    if not all(action in columns for action in actions):
-        return None
-    return Family("", "", {action: columns[action] for action in actions})
+    for family in group_columns(survey.columns):
+        if words.suggests(family.label, words.COST) and family.columns.keys() <= columns.keys():
+            return Family("", "", {action: columns[action] for action in family.columns})
+    return None
 
 
 def _yes_or_no_columns(survey: Survey) -> Family | None:

@@ -66,10 +66,12 @@ def without_skipped_hours(
     sheet: Sheet, column: str, numeric: Sequence[str], data: Data, zone: tzinfo | None
 ) -> Sheet:
     """Markets keep a row with no numbers for the hour that the clocks skip."""
-    blank = np.flatnonzero(~has_no_number(sheet.columns[column]).to_numpy())
-    for name in numeric:
+    if zone is None or not numeric:
+        return sheet
+    blank = np.flatnonzero(has_no_number(sheet.columns[numeric[0]]).to_numpy())
+    for name in numeric[1:]:
         blank = blank[has_no_number(sheet.columns[name].gather(blank)).to_numpy()]
-    if zone is None or not numeric or not 0 < len(blank) < sheet.height:
+    if not 0 < len(blank) < sheet.height:
         return sheet
     if not (clock := read_clock(sheet, column, data)).is_local:
         return sheet

@@ -19,8 +19,16 @@ _FRAME = "the table"
 
 
 def chosen_columns(name: str, frame: pl.LazyFrame, wanted: Wanted) -> tuple[pl.LazyFrame, tuple[str, ...]]:
-    positions, notes = find_columns(name, frame.collect_schema().names(), wanted)
-    return frame.select(pl.nth(position).alias(column) for column, position in positions.items()), notes
+    schema = frame.collect_schema()
+    positions, notes = find_columns(name, schema.names(), wanted)
+    kinds = schema.dtypes()
+    return frame.select(_column_at(at, kinds[at]).alias(column) for column, at in positions.items()), notes
+
+
+def _column_at(position: int, kind: pl.DataType) -> pl.Expr:
+    """Polars can hold a zone that is an offset, such as +05:30, but can do little else with it."""
+    has_offset = (getattr(kind, "time_zone", None) or "").startswith(("+", "-"))
+    return pl.nth(position).dt.convert_time_zone("UTC") if has_offset else pl.nth(position)
 
 
 def open_lazy(name: str, frame: pl.LazyFrame, wanted: Wanted) -> Sheet:

@@ -57,8 +57,9 @@ def dash_notes(sheet: Sheet, columns: Sequence[str]) -> list[str]:
 
 
 def has_no_number(values: pl.Series) -> pl.Series:
-    text = values.cast(pl.String).str.strip_chars().str.to_lowercase()
-    return text.fill_null("").is_in(["", "nan", *_MISSING])
+    if values.dtype != pl.String:
+        return (values.fill_nan(None) if values.dtype.is_float() else values).is_null()
+    return values.str.strip_chars().str.to_lowercase().fill_null("").is_in(["", "nan", *_MISSING])
 
 
 def decimal_mark(sheet: Sheet, columns: Sequence[str]) -> str:
