@@ -86,6 +86,12 @@ def test_other_ways_to_save_a_log_give_the_same_findings(audit):
     assert figures(LOG.rename({"spend": "usd"}), "--column", "spend=USD") == clean
 
 
+def test_teams_that_are_spelled_alike_get_a_note(audit):
+    found = audit(LOG.write_csv().replace("ads", "Ads.", 1))
+    assert (found["teams"]["ads"]["spend"], found["teams"]["Ads."]["spend"]) == (39, 1)
+    assert "spelled almost as another" in found["notes"][0]
+
+
 def test_failures_cache_hits_and_embeddings_set_no_price(audit):
     free = LOG.head(6).with_columns(spend=0.0)
     odd = [

@@ -125,8 +125,11 @@ def _tidied(requests: pl.DataFrame, name: str) -> tuple[pl.DataFrame, list[str]]
         raise InputError(f"{name} must name from 1 to {MOST_MODELS:,} models, not {len(models):,}")
     spelling = {category_code(model): model for model in reversed(models.to_list())}
     teams = requests["team"].drop_nulls().unique().sort()
-    if len(alike := teams.filter(teams.str.to_lowercase().is_duplicated())):
-        notes.append(f"Teams that differ only in letter case, such as {shown(alike[0])}, are kept apart.")
+    letters = teams.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"[\W_]", "")
+    if len(alike := teams.filter(letters.is_duplicated())):
+        notes.append(
+            f"{shown(alike[0])} is spelled almost as another team is. Each spelling is a team of its own."
+        )
     failed = pl.col("status").str.contains(r"(?i)^(fail|error|[45][0-9][0-9]$)")
     cached = pl.col("cached").str.contains("(?i)^(true|t|yes|1)$")
     requests = requests.with_columns(

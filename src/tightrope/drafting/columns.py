@@ -58,7 +58,8 @@ class Column:
 
     @property
     def is_binary(self) -> bool:
-        return self.numbers is not None and bool(np.isin(np.nan_to_num(self.numbers), (0, 1)).all())
+        present = np.empty(0) if self.numbers is None else self.numbers[~np.isnan(self.numbers)]
+        return len(present) > 0 and bool(np.isin(present, (0, 1)).all())
 
 
 @dataclass(frozen=True)

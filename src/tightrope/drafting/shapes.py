@@ -76,7 +76,9 @@ def _allocate(draft: Draft, survey: Survey, families: list[Family]) -> None:
     elif price is None or price.are_measures or not (hints.demand or find_demand(survey, families)):
         price, gappy = markets.market_prices(survey)
         if gappy:
-            draft.comment(f"CHECK: left out for their gaps: {', '.join(shown(each.name) for each in gappy)}.")
+            draft.comment(
+                f"CHECK: left out for cells with no number: {', '.join(shown(each.name) for each in gappy)}."
+            )
     families = [price, *kin_of(price, survey.columns)]
     demand = stated_demand(survey, hints.demand) if hints.demand else find_demand(survey, families)
     if not hints.price or len(price.columns) == 1:
