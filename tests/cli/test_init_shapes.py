@@ -51,6 +51,7 @@ def test_an_outcome_is_never_context(init):
         "total_tokens": A,
         "prompt_tokens": A,
         "length": D + large,
+        "page": np.where(large, "long", "short"),
         "model": np.where(large, "large", "small"),
         "p": np.full(ROWS, 0.5),
         "reward": C,
@@ -86,6 +87,7 @@ def test_columns_may_be_named_only_after_their_action(init, table, flags, action
             "several rows for each time",
         ),
         ({"age": C, "smoker": A < 0.5, "married": B < 0.5}, "found no actions.*--reward"),
+        ({"plays": C, "back_1": A < 0.5, "back_7": B < 0.2}, "found no actions"),
         ({"is_new": A < 0.5, "has_app": B < 0.5}, "found no actions"),
         (
             {"model": np.where(A < 0.5, "x", "y"), "spend": B, "prompt_tokens": C, "completion_tokens": D},

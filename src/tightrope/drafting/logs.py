@@ -19,7 +19,7 @@ from tightrope.problem.dispatch import MOST_ACTIONS
 from tightrope.problem.values import spread
 from tightrope.rows.categories import category_code
 
-_MOST_TRIED = 50
+_MOST_TRIED, _LEVELS_TRIED = 50, 5
 _BEYOND_CHANCE = 5.0
 """Standard errors."""
 
@@ -288,11 +288,21 @@ def _without_outcomes(
     def doubt(column: Column) -> str:
         if in_order and column.name in later:
             return "it comes after the action, and may be an outcome"
-        if column.numbers is not None and _follows_action(log.taken, weights, column.numbers):
+        if any(_follows_action(log.taken, weights, numbers) for numbers in _as_numbers(column)):
             return "it changes with the action, so it is an outcome"
         return ""
 
     return [(column, reason or doubt(column)) for column, reason in context]
+
+
+def _as_numbers(column: Column) -> list[Floats]:
+    """For a category: is it its commonest level? And so on for the next few."""
+    if column.numbers is not None:
+        return [column.numbers]
+    if column.kind != "category":
+        return []
+    levels = column.values.cast(pl.String).fill_null("").rank("dense").to_numpy()
+    return [(levels == level) * 1.0 for level in np.argsort(-np.bincount(levels))[:_LEVELS_TRIED]]
 
 
 def _follows_action(taken: Ints, weights: Floats, numbers: Floats) -> bool:

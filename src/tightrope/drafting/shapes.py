@@ -1,5 +1,7 @@
 """Which problem a table holds. Where that is in doubt, the error names the flags that settle it."""
 
+import re
+
 import numpy as np
 
 from tightrope.drafting import markets, words
@@ -113,8 +115,10 @@ def _yes_or_no_columns(survey: Survey) -> Family | None:
         return None
     family = Family("", "", {column.name: column for column in flags})
     alone = all(column.is_binary or column.kind in ("id", "time", "text") for column in survey.columns)
-    numbered = all(any(letter.isdigit() or letter == "/" for letter in each.name) for each in flags)
+    # Beside other columns, only names like those of models will do; retention_1 and retention_7 will not.
+    stem = family_of(flags).label
+    like_models = not stem and all(re.search(r"[0-9/]", column.name) for column in flags)
     one_of = (np.nansum(family.numbers(), axis=1) == 1).all()
-    if one_of or not (alone or (numbered and not words.suggests(family_of(flags).label, words.FEATURE))):
-        return None
-    return family
+    return (
+        family if (alone or like_models) and not one_of and not words.suggests(stem, words.FEATURE) else None
+    )
