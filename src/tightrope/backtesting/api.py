@@ -51,7 +51,9 @@ def backtest(
     >>> result.rounds, round(result.hindsight)
     (4, 3)
     """
-    return play_in_full(prepare(problem, data), progress)
+    replay = prepare(problem, data)
+    result = play_in_full(replay, progress)
+    return replace(result, decisions=replay.table.with_source_rows(result.decisions))
 
 
 def prepare(problem: Problem | str | os.PathLike[str], data: Any = None) -> Replay:
