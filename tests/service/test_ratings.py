@@ -18,7 +18,9 @@ def test_an_alias_is_known_to_every_replica_and_rates_once(replicas):
         last.rate("resp/ü 1", 0.25)
         assert (first.look_up(decision.id).reward, first.look_up(decision.id).state) == (0.25, "ended")
         for id in (decision.id, other.id):
-            with pytest.raises(tr.NotPendingError):
+            with pytest.raises(
+                tr.NotPendingError, match="has already been rated, and its first rating stands"
+            ):
                 last.rate(id, 1)
         assert first.look_up(other.id).state == "pending"
 
@@ -40,6 +42,16 @@ def test_bad_ratings_say_why(serve):
     unknown = server.send("POST", "router/ratings", {"id": str(uuid4()), "reward": 1})
     assert (unknown.status, "neither a decision's id, nor an alias" in unknown.body["detail"]) == (404, True)
     assert "needs its reward" in server.send("POST", "router/ratings", {"id": "a"}).body["detail"]
+    cancelled, unrated = (server.post("router/decisions", {"row": ROW})["id"] for _ in range(2))
+    server.send("DELETE", f"router/decisions/{cancelled}")
+    server.post(f"router/decisions/{unrated}/feedback", {})
+    for id, cause in [
+        (cancelled, "was cancelled"),
+        (unrated, "final feedback"),
+        (f"{unrated}1", "unknown here"),
+    ]:
+        answer = server.send("POST", "router/ratings", {"id": id, "reward": 1})
+        assert (answer.status, cause in answer.body["detail"]) == (404, True), answer.body
 
 
 def test_aliases_go_when_their_rewards_are_no_longer_awaited(local, tmp_path):

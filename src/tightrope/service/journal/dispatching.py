@@ -52,6 +52,20 @@ def _answer(made: Decision) -> messages.Dispatched:
     )
 
 
+def _why_not_rated(past: messages.PastDecision | None) -> str:
+    if past and past.state == "cancelled":
+        return "was cancelled, so it cannot be rated"
+    if past and past.state == "ended":
+        has_rating = past.reward is not None or past.cost is not None
+        return (
+            "has already been rated, and its first rating stands"
+            if has_rating
+            else "has had its final feedback"
+        )
+    # The journal lacks what has come in the same batch, and what is older than it keeps.
+    return "awaits no rating: it has already been rated, its reward_timeout has passed, or it is unknown here"
+
+
 class ServedDispatcher(Served):
     policy: Dispatcher
     control: DispatchControl
@@ -145,7 +159,13 @@ class ServedDispatcher(Served):
         if is_billed_late and self.control.state_of(id, now) == "pending":
             raise messages.NotBilledError(id, is_pending=True)  # To end it now would charge its holds.
         lesson = entries.Lesson(id, _number(rating.reward), _number(rating.cost))
-        return self._take(entries.Learned([lesson]), now)
+        try:
+            return self._take(entries.Learned([lesson]), now)
+        except NotPendingError:
+            raise NotPendingError(f"decision {id} {_why_not_rated(self._in_journal(id))}") from None
+
+    def _in_journal(self, id: str) -> messages.PastDecision | None:
+        return past_decision(id, self._store.lines_about(self.name, round_of(id)))
 
     def settle_many(self, bills: messages.Bills, now: float) -> messages.Done:
         return self._take(entries.Settled([_bill(bill.id, bill.usage) for bill in bills.bills]), now)
@@ -185,7 +205,7 @@ class ServedDispatcher(Served):
                 self._enter(entries.Lapsed(teaching), now)
 
     def look_up(self, id: str, now: float) -> messages.PastDecision:
-        past = past_decision(id, self._store.lines_about(self.name, round_of(id)))
+        past = self._in_journal(id)
         if past is not None and past.state != "expired":
             return past
         awaited = self._awaited([id], now)
