@@ -4,8 +4,11 @@ import polars as pl
 import pytest
 
 import tightrope as tr
-from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, jobs
-from tightrope.service import logs
+from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, TEAMS, jobs
+from tightrope.dispatch.core import calls
+from tightrope.jit.kernels import Entry
+from tightrope.service import logs, messages
+from tightrope.service.overview import BudgetsQuery
 
 BACKTESTED = 'reward = "reward_{action}"\ndata.delay = 5\n' + FOR_THE_RUN.replace(
     "100\n", "4000\nusage = 1\n"
@@ -81,3 +84,22 @@ def test_what_cannot_be_saved_is_refused_before_the_run(tightrope, files):
     ]:
         status, _, errors = tightrope("run", *arguments)
         assert (status, reason in errors) == (2, True), errors
+
+
+def test_no_request_waits_for_the_compiler(local, monkeypatch):
+    for entry in vars(calls).values():
+        if isinstance(entry, Entry):
+            monkeypatch.setattr(entry, "_compiled", {})  # As in a new process.
+    service = local(router='timeout = "1h"' + TEAMS)
+    monkeypatch.setattr(Entry, "_prepare", lambda entry, _: pytest.fail(f"{entry._function} was not ready"))
+    cancelled, rated, expired = (
+        service.ask("router", "decide", messages.Job({"team": team, "words": 1}))["id"] for team in "abc"
+    )
+    service.ask("router", "cancel", cancelled)
+    service.ask("router", "settle", rated, messages.Bill({"team": 0.5}))
+    service.ask("router", "rate", messages.Rating(rated, 1))
+    service.now += 7200
+    service.ask("router", "decide", messages.Job({"team": "a", "words": 1}))
+    assert service.ask("router", "look_up", expired)["state"] == "expired"
+    assert service.ask("router", "budgets", BudgetsQuery("team"))["matches"] == 3
+    assert service.ask("router", "status")["pending"] == 1
