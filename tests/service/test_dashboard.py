@@ -1,5 +1,6 @@
 """The page, in Chromium."""
 
+import re
 import signal
 from contextlib import closing, contextmanager
 from urllib.parse import urlsplit
@@ -8,6 +9,7 @@ from playwright.sync_api import expect
 
 from benchmarks.service.processes import Server
 from tests.service.cases import FOR_THE_RUN, PLANNER, PRICES, ROW, TEAMS, Remote
+from tightrope.drafting.gateway import draft_gateway
 
 TOKEN = "a-token-that-is-long-enough"
 MARKUP = "<img src=x> & co"
@@ -106,6 +108,33 @@ def test_it_asks_for_the_token_then_shows_budgets_refusals_and_shadow_mode(serve
             page.emulate_media(color_scheme=scheme)
             backgrounds.add(page.evaluate("getComputedStyle(document.body).backgroundColor"))
         assert len(backgrounds) == 2
+
+
+def test_a_gateway_has_requests_models_and_dollars(serve, browser, tmp_path):
+    (config := tmp_path / "config.yaml").write_text(
+        "model_list: [{model_name: chat, litellm_params: {model: mini, rpm: 500}}]"
+    )
+    service = serve(gateway="horizon = 1000\n" + draft_gateway(config).replace('"month"', '"run"'))
+    job = {"team": "ads", "team_budget": 1200, "group": "chat", "tokens": 9, "task": None, "session": "a"}
+    job |= {"first_turn": True, "offered_mini": True, "offered_other": False, "hold_mini": 2, "hold_other": 0}
+    made = [service.post("gateway/records", {"row": job, "action": "mini"}) for _ in range(2)]
+    service.post(f"gateway/decisions/{made[0]['id']}/usage", {"usage": {"team": 0.5}})
+    with opened(browser, service.url) as page:
+        team = row(page.get_by_role("table", name="Each team", exact=True), "ads")
+        figures = {"Limit": "$1,200.00for the run", "Spent": "$0.50", "Held": "$2.00", "Left": "$1,197.50"}
+        for label, text in figures.items():
+            expect(cell(team, label)).to_have_text(text)
+        rate = row(page.get_by_role("table", name="Limits"), "rpm mini")
+        expect(cell(rate, "Limit")).to_contain_text(re.compile("^500per rolling"))
+        expect(cell(rate, "Used")).not_to_contain_text("$")
+        expect(cell(row(page.locator(".actions"), "mini"), "Spent")).to_have_text("$0.50")
+        shadow = page.locator(".shadow")
+        expect(shadow).to_contain_text("that LiteLLM routed")
+        expect(cell(row(shadow, "team"), "Spent")).to_have_text("$0.50")
+        expect(shadow).not_to_contain_text("rpm")
+        assert not re.findall(
+            r"\b(?:job|action|reward|round)s?\b", page.get_by_role("main").inner_text(), re.I
+        )
 
 
 def test_ten_thousand_keys_are_searched_sorted_and_paged(serve, browser):

@@ -134,6 +134,7 @@ class PolicyOverview(Struct, kw_only=True):
     """`history` has the steps in which anything happened, each `step` seconds long; `total` is their sum.
 
     `keyed` gives the column of each constraint with `by`. `refusing` has the refusals of the last five minutes.
+    `in_dollars` has the constraints that the plug-in for LiteLLM bills, if the problem is a gateway's.
     """
 
     name: str
@@ -145,6 +146,7 @@ class PolicyOverview(Struct, kw_only=True):
     pending: int
     actions: list[str]
     keyed: dict[str, str]
+    in_dollars: list[str]
     refusing: dict[str, int]
     step: float
     total: Activity

@@ -1,7 +1,6 @@
 // What a policy has done over the chosen span.
 
 const MOST_ACTIONS = 50, RATINGS_A_POINT = 10;
-const limitName = account => account || "no action available";
 const jobsIn = step => sum(Object.values(step.actions).map(totals => totals.jobs));
 const refusedIn = step => sum(Object.values(step.refused));
 const usageOf = (step, action, constraint) => step.actions[action]?.usage[constraint] ?? 0;
@@ -35,39 +34,48 @@ function pooledRatings(history, action) {
 }
 
 class ActionsCard {
-  constructor() {
+  constructor(terms) {
+    this.terms = terms;
     this.choice = make("select", { "aria-label": "Usage of" });
     this.choice.addEventListener("change", refreshSoon);
     this.chooser = make("label.end", "Usage of ", this.choice);
     this.charts = make("div.halves");
     this.totals = make("div");
-    this.element = make("div.card.actions", make("div.row", make("h3", "Actions"), this.chooser), this.charts, this.totals);
+    this.element = make("div.card.actions", make("div.row", make("h3", `${terms.Action}s`), this.chooser), this.charts, this.totals);
   }
 
-  /** The constraint whose usage is shown. One with keys comes first, since that is usually the money. */
+  /** The constraint whose usage is shown. Money comes first, and one with keys is usually money. */
   constraint(policy) {
     const used = Object.values(policy.total.actions).flatMap(totals => Object.keys(totals.usage)).sort();
-    const names = [...new Set([...Object.keys(policy.keyed), ...used])], chosen = this.choice.value;
+    const names = [...new Set([...policy.in_dollars, ...Object.keys(policy.keyed), ...used])], chosen = this.choice.value;
     fill(this.choice, names.map(name => make("option", { value: name }, name)));
     if (names.includes(chosen)) this.choice.value = chosen;
     this.chooser.hidden = names.length < 2;
     return this.choice.value;
   }
 
+  usage(constraint) {
+    return this.terms.isMoney(constraint)
+      ? { title: "Spent", column: "Spent", figure: dollars, axis: inDollars(brief) }
+      : { title: `Usage of ${constraint}`, column: "Usage", figure: amount, axis: brief };
+  }
+
   tiles(policy) {
-    const { total, objective } = policy, jobs = jobsIn(total), refused = refusedIn(total), constraint = this.constraint(policy);
+    const { total } = policy, jobs = jobsIn(total), refused = refusedIn(total), constraint = this.constraint(policy);
+    const { isGateway, job, Jobs, objective } = this.terms, { title, figure } = this.usage(constraint);
     const ratings = Object.values(total.actions).map(totals => totals.ratings), rated = sum(ratings.map(each => each.count));
     const usage = sum(Object.keys(total.actions).map(action => usageOf(total, action, constraint)));
     return [
-      tile("Jobs", count(jobs), total.declined ? `and ${count(total.declined)} declined by choice` : "given an action"),
+      tile(Jobs, count(jobs), total.declined ? `and ${count(total.declined)} declined by choice` : isGateway ? "served" : "given an action"),
       tile("Refused", count(refused), `${percent(refused, jobs + refused + total.declined)} of all`, refused ? "bad" : ""),
       tile(`Mean ${objective}`, rated ? amount(sum(ratings.map(each => each.count * each.mean)) / rated) : "–", `${count(rated)} rated`),
-      constraint && tile(["Usage of ", named(constraint)], amount(usage), jobs ? `${amount(usage / jobs)} a job` : ""),
+      constraint && tile(named(title), figure(usage), jobs ? `${figure(usage / jobs)} a ${job}` : ""),
     ].filter(Boolean);
   }
 
   show(policy, colours) {
-    const { total, objective } = policy, constraint = this.constraint(policy), jobs = jobsIn(total);
+    const { total } = policy, constraint = this.constraint(policy), jobs = jobsIn(total);
+    const { job, Jobs, Action, action: noun, objective } = this.terms, { title, column, figure, axis } = this.usage(constraint);
     const ratings = colours.coloured.map(action => {
       const points = pooledRatings(policy.history, action);
       const note = step => ` (${count(points.get(step).rated)} rated)`;
@@ -75,15 +83,16 @@ class ActionsCard {
     });
     const refusals = palette(Object.keys(total.refused).sort(), account => total.refused[account])
       .series((step, account) => step.refused[account] ?? 0)
-      .map((each, i) => ({ ...each, name: limitName(each.name), colour: `color-mix(in srgb, var(--bad) ${i ? 45 : 100}%, ${each.colour})` }));
+      .map((each, i) => ({ ...each, name: each.name || `no ${noun} available`, colour: `color-mix(in srgb, var(--bad) ${i ? 45 : 100}%, ${each.colour})` }));
     const share = part => percent(part, 1);
     fill(
       this.charts,
-      stackedBars("Share of jobs", policy, colours.series((step, action) => (step.actions[action]?.jobs ?? 0) / (jobsIn(step) || 1)),
-        { label: share, text: share, empty: "No jobs" }),
-      lines(`Mean ${objective}, by the time of the job`, policy, ratings, { empty: "No ratings" }),
-      constraint && stackedBars(`Usage of ${constraint}`, policy, colours.series((step, action) => usageOf(step, action, constraint)), { empty: "No usage" }) || null,
-      stackedBars("Refused jobs, by the limit in the way", policy, refusals, { empty: "No job was refused" }),
+      stackedBars(`Share of ${job}s`, policy, colours.series((step, action) => (step.actions[action]?.jobs ?? 0) / (jobsIn(step) || 1)),
+        { label: share, text: share, empty: `No ${job}s` }),
+      lines(`Mean ${objective}, by the time of the ${job}`, policy, ratings, { empty: "No ratings" }),
+      constraint && stackedBars(title, policy, colours.series((step, action) => usageOf(step, action, constraint)),
+        { label: axis, text: figure, empty: "No usage" }) || null,
+      stackedBars(`Refused ${job}s, by the limit in the way`, policy, refusals, { empty: `No ${job} was refused` }),
     );
     const of = action => total.actions[action] ?? { jobs: 0, ratings: { count: 0, mean: null } };
     const actions = [...colours.names].sort((a, b) => of(b).jobs - of(a).jobs);
@@ -91,15 +100,15 @@ class ActionsCard {
     fill(
       this.totals,
       table([
-        { label: "Action", cell: action => [swatch(colours.of(action)), named(action), notices(action)] },
-        { label: "Jobs", cell: action => count(of(action).jobs) },
+        { label: Action, cell: action => [swatch(colours.of(action)), named(action), notices(action)] },
+        { label: Jobs, cell: action => count(of(action).jobs) },
         { label: "Share", cell: action => percent(of(action).jobs, jobs) },
         { label: "Rated", cell: action => count(of(action).ratings.count) },
         { label: `Mean ${objective}`, cell: action => meanWithInterval(of(action).ratings) },
-        constraint && { label: "Usage", cell: action => amount(usageOf(total, action, constraint)) },
-        constraint && { label: "Usage a job", cell: action => (of(action).jobs ? amount(usageOf(total, action, constraint) / of(action).jobs) : "–") },
+        constraint && { label: column, cell: action => figure(usageOf(total, action, constraint)) },
+        constraint && { label: `${column} a ${job}`, cell: action => (of(action).jobs ? figure(usageOf(total, action, constraint) / of(action).jobs) : "–") },
       ].filter(Boolean), actions.filter((action, i) => i < MOST_ACTIONS || notices(action).length)),
-      actions.length > MOST_ACTIONS && make("p.faint", `The ${MOST_ACTIONS} busiest of ${count(actions.length)} actions.`),
+      actions.length > MOST_ACTIONS && make("p.faint", `The ${MOST_ACTIONS} busiest of ${count(actions.length)} ${noun}s.`),
     );
   }
 }

@@ -23,15 +23,15 @@ async function get(path, query) {
   return body;
 }
 
-const shapeOf = policy => JSON.stringify([policy.name, policy.kind, policy.keyed]);
+const shapeOf = policy => JSON.stringify([policy.name, policy.kind, policy.keyed, policy.in_dollars, policy.objective]);
 
 class PolicyView {
   constructor(policy) {
-    const dispatches = policy.kind === "dispatch";
+    const dispatches = policy.kind === "dispatch", terms = this.terms = termsOf(policy);
     this.path = `v1/policies/${encodeURIComponent(policy.name)}`;
-    this.budgets = [...Object.entries(policy.keyed), [""]].map(([constraint, column]) => new BudgetsCard(constraint, column, dispatches));
-    this.shadow = new ShadowCard(policy.keyed);
-    this.activity = dispatches ? new ActionsCard() : new RoundsCard();
+    this.budgets = [...Object.entries(policy.keyed), [""]].map(([constraint, column]) => new BudgetsCard(constraint, column, dispatches, terms));
+    this.shadow = new ShadowCard(policy.keyed, terms);
+    this.activity = dispatches ? new ActionsCard(terms) : new RoundsCard();
     this.summary = make("div");
     const cards = [...this.budgets, this.shadow, this.activity].map(card => card.element);
     this.element = make("section", { "aria-label": policy.name }, make("h2", named(policy.name)), this.summary, cards);
@@ -45,13 +45,16 @@ class PolicyView {
   }
 
   show(policy, span, pages) {
+    const { isGateway, job, Jobs, action } = this.terms;
     const colours = actionColours(policy), refusing = Object.entries(policy.refusing).sort(([, a], [, b]) => b - a);
-    const causes = refusing.slice(0, 5).map(([account, jobs], i) => [i ? ", " : "", `${count(jobs)} `, account ? ["by ", named(account)] : "with no action available"]);
-    const facts = [`${policy.kind}, ${policy.policy}`, `${plural(policy.rounds, "round")} in all`, `${count(policy.pending)} pending`];
+    const causes = refusing.slice(0, 5).map(([account, jobs], i) => [i ? ", " : "", `${count(jobs)} `, account ? ["by ", named(account)] : `with no ${action} available`]);
+    const facts = isGateway
+      ? ["LiteLLM gateway", `${plural(policy.rounds, job)} in all`, `${count(policy.pending)} in flight`]
+      : [`${policy.kind}, ${policy.policy}`, `${plural(policy.rounds, "round")} in all`, `${count(policy.pending)} pending`];
     fill(
       this.summary,
       make("p.faint", facts.join(" · ")),
-      refusing.length > 0 && make("p.notice.bad", "Jobs are being refused. In about the last 5 minutes: ", causes, refusing.length > 5 && ", and more", "."),
+      refusing.length > 0 && make("p.notice.bad", `${Jobs} are being refused. In about the last 5 minutes: `, causes, refusing.length > 5 && ", and more", "."),
       make("h4.faint", span),
       make("div.tiles", this.activity.tiles(policy)),
     );

@@ -46,6 +46,22 @@ function amount(number) {
   return size < 1 ? digits(number) : cents(number);
 }
 
+const wholeCents = formatter({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+const capital = word => word[0].toUpperCase() + word.slice(1);
+const inDollars = figure => number => `${number < 0 ? "-" : ""}$${figure(Math.abs(number))}`;
+const dollars = inDollars(size => (size < 1e15 && (size >= 1 || /^0\.\d$/.test(amount(size))) ? wholeCents(size) : amount(size)));
+
+/** A policy's own words. The operator of a gateway has requests, models and dollars. */
+function termsOf({ in_dollars, objective }) {
+  const isGateway = in_dollars.length > 0, isMoney = constraint => in_dollars.includes(constraint);
+  const [job, action] = isGateway ? ["request", "model"] : ["job", "action"];
+  return {
+    isGateway, isMoney, job, action, Jobs: `${capital(job)}s`, Action: capital(action),
+    objective: isGateway ? "rating" : objective,
+    amountOf: constraint => (isMoney(constraint) ? dollars : amount),
+  };
+}
+
 /** It is 0% or 100% only if that is exact. */
 function percent(part, whole) {
   const share = whole ? 100 * part / whole : 0;

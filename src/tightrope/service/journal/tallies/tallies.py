@@ -10,6 +10,7 @@ from msgspec import Struct
 from tightrope.allocate.control import AllocateControl
 from tightrope.problem.allocate import in_arrays
 from tightrope.problem.derived import accounts_of, items_of
+from tightrope.problem.gateway import budgets_in_dollars
 from tightrope.rows.keys import Directory
 from tightrope.runtime.control import Control
 from tightrope.service.journal import entries
@@ -121,6 +122,7 @@ class Tallies:
             pending=self._control.pending_at(now),
             actions=list(problem.actions) if problem.kind == "dispatch" else [],
             keyed={name: each.column for name, each in self._control.directories.items()},
+            in_dollars=budgets_in_dollars(problem),
             refusing=self._timeline.refused_since(now - LATELY),
             step=SCALES[span].seconds,
             total=total,
