@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tightrope.client import calls
 from tightrope.client.calls import Call
@@ -29,6 +30,11 @@ class DeclinedError(Exception):
         self.account, self.is_budget, self.others_fit = account, is_budget, others_fit
 
 
+class Funds(NamedTuple):
+    left: float
+    held: float
+
+
 @dataclass
 class Booking:
     job: Job
@@ -46,11 +52,21 @@ class Books:
         self.link, self._most_queued = Link(settings), settings.max_queued
         self._queued: set[asyncio.Task[None]] = set()
         self._layout: Layout | None = None
+        self._stated: object = None
         self._layout_read, self._looking = -math.inf, asyncio.Lock()
 
     @property
     def is_full(self) -> bool:
         return len(self._queued) >= self._most_queued
+
+    def announce(self, mode: str) -> None:
+        """Say so in the log, once the service has answered with a problem that suits the plug-in."""
+
+        async def when_ready() -> None:
+            await self._wait_for_layout()
+            self.link.warn(f"ready, {mode}, with {self.link.address}")
+
+        self._queue(when_ready())
 
     async def admit(self, job: Job, offer: Offer | None, *, is_judge: bool = False) -> Booking:
         """Hold money for the offer's model or, with None, for the one that the policy chooses."""
@@ -64,6 +80,20 @@ class Books:
             raise DeclinedError(limit, is_budget, bool(list(decision.ranking)))
         offers = [each for each in job.offers if layout.action_of(each) == decision.action]
         return Booking(job, offers, decision.id, layout)
+
+    async def funds(self, job: Job) -> dict[str, Funds]:
+        """Of each hard budget that the job must fit; none if they cannot be read."""
+        found = {}
+        try:
+            layout = await self._read_layout()
+            for name, budget in layout.accounts(layout.row(job)).items():
+                if budget.hard:
+                    account = await self.link.ask(calls.account(name))
+                    found[name] = Funds(account.balance + budget.overdraft, account.held)
+        except (InputError, ServiceError) as error:
+            self.link.warn(f"a refusal could not say what is left: {error}")
+            return {}
+        return found
 
     def record(self, job: Job, offer: Offer) -> Booking:
         """Book a call that goes ahead whatever the service says, and whenever it hears of it."""
@@ -87,7 +117,8 @@ class Books:
     def rate(self, booking: Booking, reward: float) -> None:
         async def send() -> None:
             if booking.id:
-                await self.link.deliver(calls.rate(booking.id, reward, None))
+                with suppress(NotPendingError):  # A user's rating came first, and stands.
+                    await self.link.deliver(calls.rate(booking.id, reward, None))
 
         if not self.is_full:
             self._queue(send(), booking)
@@ -142,9 +173,9 @@ class Books:
 
     async def _read_layout(self) -> Layout:
         if self._layout is None or time.monotonic() - self._layout_read > _LAYOUT_SECONDS:
-            problem = Problem(**(await self.link.ask(calls.statement())).problem)
-            if self._layout is None or problem != self._layout.problem:
-                self._layout = Layout(problem)
+            stated = (await self.link.ask(calls.statement())).problem
+            if self._layout is None or stated != self._stated:
+                self._layout, self._stated = Layout(Problem(**stated)), stated
             self._layout_read = time.monotonic()
         return self._layout
 

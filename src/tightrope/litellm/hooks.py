@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from secrets import token_hex
 from typing import Any
@@ -16,15 +16,9 @@ from litellm.integrations.custom_logger import CustomLogger
 from tightrope.litellm import judge
 from tightrope.litellm.books import Books
 from tightrope.litellm.callers import caller_of, judge_as_caller
+from tightrope.litellm.refusals import RefusedError
 from tightrope.litellm.requests import Attempt, Request
-from tightrope.litellm.routing import (
-    Deployment,
-    RefusedError,
-    Routing,
-    id_of,
-    is_asking_litellm,
-    proxy_router,
-)
+from tightrope.litellm.routing import Deployment, Routing, id_of, is_asking_litellm, proxy_router
 from tightrope.litellm.settings import JudgeSettings, Settings, read_settings
 
 HEADER = "x-tightrope-decision-id"
@@ -54,6 +48,12 @@ class Router(CustomLogger):  # type: ignore[misc]
         self._routing = Routing(settings, self._books)
         self._requests: dict[str, Request] = {}
         self._judging: set[asyncio.Task[None]] = set()
+
+    def announce(self) -> None:
+        share = self._settings.share
+        with suppress(RuntimeError):  # Only the proxy imports this in an event loop.
+            asyncio.get_running_loop()
+            self._books.announce(f"routing {100 * share:g}% of conversations" if share else "in shadow mode")
 
     async def async_pre_call_hook(
         self, user_api_key_dict: Any, cache: Any, data: dict[str, Any], call_type: str
@@ -123,6 +123,8 @@ class Router(CustomLogger):  # type: ignore[misc]
         if response is None or not (request := self._request_of(data)) or not request.attempts:
             return None
         request.has_begun_to_answer, booking = True, request.attempts[-1].booking
+        if (getattr(request.log, "caching_details", None) or {}).get("cache_hit"):
+            return None  # Its decision is cancelled, so it cannot be rated.
         if booking.id is None and booking.sending and not self._books.link.is_away:
             await asyncio.wait([booking.sending], timeout=_SECONDS_FOR_AN_ID)
         for attempt in request.open_attempts():
@@ -153,8 +155,7 @@ class Router(CustomLogger):  # type: ignore[misc]
         request.close(has_failed=getattr(original_exception, "status_code", None) != 499)
         if isinstance(refusal := request.refusal, RefusedError):
             # After a fall-back, LiteLLM would report the first model's failure instead.
-            retrying = {"x-should-retry": "false"} if refusal.status_code == 429 else {"retry-after": "1"}
-            return HTTPException(refusal.status_code, refusal.message, retrying)
+            return HTTPException(refusal.status_code, refusal.message, refusal.retry_headers)
         return None
 
     def _open(self, request: Request, log: Any) -> None:
@@ -217,3 +218,4 @@ class Router(CustomLogger):  # type: ignore[misc]
 
 
 router = Router(read_settings(litellm.callback_settings.get("tightrope")))
+router.announce()

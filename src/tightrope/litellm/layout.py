@@ -9,9 +9,9 @@ from tightrope.errors import InputError
 from tightrope.litellm.callers import Caller, as_key
 from tightrope.litellm.offers import Offer
 from tightrope.litellm.prompts import LONGEST_TEXT
-from tightrope.problem import Problem
+from tightrope.problem import Constraint, Problem
 from tightrope.problem.dispatch import key_columns, usage_terms
-from tightrope.problem.gateway import AVAILABLE, HOLD, OTHER
+from tightrope.problem.gateway import AVAILABLE, HOLD, OTHER, budgets_in_dollars
 from tightrope.problem.periods import length_of
 
 _LONGEST_CATEGORY = 256
@@ -36,10 +36,9 @@ class Layout:
         if problem.may_decline or problem.cost is not None:
             raise InputError("the problem can have neither may_decline nor cost")
         self.problem, self._actions, self._context = problem, set(problem.actions), problem.context
-        self.budgets = {name: each for name, each in problem.constraints.items() if each.late}
-        """The constraints that are billed in dollars."""
-        for name, budget in self.budgets.items():
-            if budget.hold != HOLD or budget.each:
+        self.budgets = {name: problem.constraints[name] for name in budgets_in_dollars(problem)}
+        for name, constraint in problem.constraints.items():
+            if constraint.late and (name not in self.budgets or constraint.each):
                 raise InputError(f'constraints.{name} is late, so it needs hold = "{HOLD}", and no each')
         self._periods = {
             each.allowance: length_of(each.per).mean_seconds if each.on_calendar else None
@@ -72,9 +71,9 @@ class Layout:
             row[HOLD.format(action=action)] = holds.get(action, 0.0)
         return row
 
-    def accounts(self, row: Mapping[str, Any]) -> list[str]:
+    def accounts(self, row: Mapping[str, Any]) -> dict[str, Constraint]:
         """Those that a job's bill goes to."""
-        return [f"{name}[{row[each.by]}]" if each.by else name for name, each in self.budgets.items()]
+        return {f"{name}[{row[each.by]}]" if each.by else name: each for name, each in self.budgets.items()}
 
 
 def _cell(value: Any, kind: str) -> Any:

@@ -26,6 +26,7 @@ class Link:
         self._deliveries = asyncio.Semaphore(_DELIVERIES_AT_ONCE)
         self._next_probe, self._warned = 0.0, dict[str, float]()
         self.is_away = False
+        self.address = " and ".join(replica.policy_url for replica in self._target.replicas)
 
     def check_worth_trying(self) -> None:
         """While the service is away, only one caller at a time waits to find out whether it is back."""

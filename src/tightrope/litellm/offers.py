@@ -11,7 +11,7 @@ from tightrope.litellm.prompts import Size, answer_limit
 _log = logging.getLogger("tightrope.litellm")
 _SECONDS_KEPT = 60.0
 _MOST_KEPT = 10_000
-_UNKNOWN_CONTEXT, _UNKNOWN_ANSWER = 128_000, 4096
+_UNKNOWN_CONTEXT, _UNKNOWN_ANSWER, _SHORTEST_ANSWER = 128_000, 4096, 16
 TYPICAL_ANSWER = 500
 """Tokens. Only for what cannot wait for a bill: a rate limit, and which model is the cheapest."""
 _RATE = re.compile(
@@ -25,6 +25,8 @@ class Offer(NamedTuple):
     """Its id."""
     model: str
     hold: float
+    least_hold: float
+    """With a limit on the answer that is as low as is of any use."""
     typical_cost: float
     prompt_tokens: int
     reading: float
@@ -74,7 +76,8 @@ class Tariffs:
         typical = size.tokens * reading + min(answer, TYPICAL_ANSWER) * writing
         # A hair more, so that rounding cannot put a full-length answer above its hold.
         hold = (prompt * reading + answer * writing) * (1 + 1e-9)
-        return Offer(id, model, hold, typical, size.tokens, reading, writing)
+        least = prompt * reading + min(answer, size.answers * _SHORTEST_ANSWER) * writing
+        return Offer(id, model, hold, least, typical, size.tokens, reading, writing)
 
     def _tariff(self, router: Any, id: str, model: str) -> _Tariff:
         kept = self._kept.get((id, model))

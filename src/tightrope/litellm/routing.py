@@ -5,26 +5,19 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import litellm
-from litellm.exceptions import GuardrailRaisedException
 
 from tightrope.errors import InputError, ServiceError
 from tightrope.litellm.books import Booking, Books, DeclinedError
 from tightrope.litellm.layout import Job
 from tightrope.litellm.offers import Offer, Tariffs
 from tightrope.litellm.prompts import size_of
+from tightrope.litellm.refusals import RefusedError, out_of_money
 from tightrope.litellm.requests import Attempt, Request
 from tightrope.litellm.settings import Settings
 
 Deployment = dict[str, Any]
 is_asking_litellm = ContextVar("is_asking_litellm", default=False)
 """While it is set, the plug-in's filter lets every deployment through."""
-
-
-class RefusedError(GuardrailRaisedException):  # type: ignore[misc]
-    """LiteLLM neither retries a guardrail's verdict nor falls back from it."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__("tightrope", message, should_wrap_with_default_message=False, status_code=status)
 
 
 def proxy_router() -> Any:
@@ -121,7 +114,7 @@ class Routing:
         except ServiceError:
             pass
         else:
-            self._decline(request, declined)
+            await self._decline(request, job, declined)
         if self._settings.when_away == "refuse" or request.is_judge or self._books.is_full:
             request.refusal = RefusedError(
                 503, "tightrope cannot check this request's budgets; try again soon"
@@ -129,17 +122,13 @@ class Routing:
             raise request.refusal
         return self._books.record(job, min(untried, key=lambda offer: offer.typical_cost))
 
-    def _decline(self, request: Request, declined: DeclinedError) -> NoReturn:
+    async def _decline(self, request: Request, job: Job, declined: DeclinedError) -> NoReturn:
         if declined.account is None:
             request.refusal = RefusedError(
                 503, "tightrope's problem file lists none of this request's models"
             )
         elif declined.is_budget:
-            request.refusal = RefusedError(
-                429,
-                f"tightrope: the budget {declined.account} has too little left for this request. "
-                "A lower max_tokens needs less.",
-            )
+            request.refusal = out_of_money(declined.account, await self._books.funds(job), job.offers)
         else:  # A rate limit is what fall-backs are for. Each of them is checked in its turn.
             raise litellm.RateLimitError(f"tightrope: the limit {declined.account} has been reached", "", "")
         raise request.refusal
