@@ -2,6 +2,7 @@
 
 `team` is whom to bill, and `tokens` how long each model's answer is. `fail` lists what goes wrong, one entry for each
 call: a status, "cut" for a stream that breaks, "early" for one that breaks at once, or "stall" for one that waits.
+With `paused`, the answer waits until its team is taken out of `Models.paused`.
 """
 
 import asyncio
@@ -28,6 +29,8 @@ class Models:
         self.served: dict[str, list[str]] = defaultdict(list)
         self.failed: dict[str, list[str]] = defaultdict(list)
         """All by team."""
+        self.paused: set[str] = set()
+        self.judge_is_paused = False
         routes = [Route("/chat/completions", self._chat, methods=["POST"])]
         self.app = Starlette(routes=[*routes, Route("/embeddings", self._embed, methods=["POST"])])
 
@@ -45,7 +48,7 @@ class Models:
         body = await request.json()
         model, text = body["model"], body["messages"][-1]["content"]
         text = text if isinstance(text, str) else text[0]["text"]
-        orders: dict[str, Any] = {"team": "", "say": "7"}  # As a judge.
+        orders: dict[str, Any] = {"team": "", "say": "7", "paused": self.judge_is_paused}  # As a judge.
         with suppress(ValueError):
             orders = json.loads(text)
         failures = orders.get("fail", [])
@@ -54,6 +57,10 @@ class Models:
         if isinstance(fault, int):
             self.failed[orders["team"]].append(model)
             return JSONResponse({"error": {"message": "out of order"}}, fault)
+        if orders.get("paused"):
+            self.paused.add(orders["team"])
+            while orders["team"] in self.paused:
+                await asyncio.sleep(0.01)
         await asyncio.sleep(orders.get("wait", 0))
         read, written = (
             orders.get("read", 10),

@@ -41,8 +41,9 @@ def main() -> bool:
         plain, ours = (started.enter_context(Proxy(folder, models, has_it)) for has_it in (False, True))
         (folder / "gateway.toml").write_text(draft_gateway(ours.config))
         service = started.enter_context(Server([folder / "gateway.toml", "--store", folder / "store.db"]))
-        for program in (service, plain, ours):
-            program.start()
+        service.start()
+        plain.start()
+        ours.start(url=service.url)
         web = started.enter_context(httpx.Client(headers={"Authorization": "Bearer sk-a:"}, timeout=60))
         shares = {"without the plug-in": None, "shadow mode": 0, "outside the share": 1e-12, "routing": 1}
         times: dict[str, list[float]] = {name: [] for name in shares}

@@ -19,6 +19,10 @@ ENVIRONMENT = CHECKOUT / ".venv-litellm"
 MISSING = "LiteLLM is not installed: run scripts/get-litellm.sh"
 VARIABLES = OFFLINE | {
     "PYTHONDONTWRITEBYTECODE": "",  # Or each worker would compile all of LiteLLM.
+    "LITELLM_LOG": "CRITICAL",  # Or it would search a traceback for secrets at every refusal.
+    "INITIAL_RETRY_DELAY": "0",
+    "JITTER": "0",
+    "PYTHON_GC_THRESHOLD": "50000,20,100",
     "PYTHONPATH": os.pathsep.join(map(str, [CHECKOUT / "src", CHECKOUT])),
 }
 
@@ -44,7 +48,7 @@ class Proxy(Process):
         super().__init__()
         self.url, self.config = f"http://127.0.0.1:{self.port}", folder / f"config-{self.port}.yaml"
         self.log, self._settings = self.config.with_suffix(".log"), self.config.with_suffix(".json")
-        keys = {
+        self._keys = {
             "model_list": models,
             "router_settings": routing,
             "litellm_settings": {"callbacks": ["tightrope.litellm.router"] * has_plug_in},
@@ -53,16 +57,29 @@ class Proxy(Process):
                 "master_key": "sk-none",
             },
         }
-        self.config.write_bytes(msgspec.yaml.encode(keys))
+        self._write_config({})
+
+    def _write_config(self, settings: dict[str, Any]) -> None:
+        self.config.write_bytes(
+            msgspec.yaml.encode(self._keys | {"callback_settings": {"tightrope": settings}})
+        )
         self._settings.write_text("")
+
+    def use_cache(self) -> None:
+        """For the requests that ask for it."""
+        self._keys["litellm_settings"] |= {
+            "cache": True,
+            "cache_params": {"type": "local", "mode": "default_off"},
+        }
 
     def set(self, **settings: Any) -> None:
         self.settings = settings
         self._settings.write_text(json.dumps(settings))
 
-    def start(self, workers: int = 1) -> None:
+    def start(self, workers: int = 1, **settings: Any) -> None:
+        self._write_config(settings)
         options = ["--host", "127.0.0.1", "--port", str(self.port), "--num_workers", str(workers)]
-        options += ["--timeout_worker_healthcheck", "300"]  # On a busy machine a worker is slow to start.
+        options.append("--run_gunicorn")  # It imports LiteLLM once, and then forks.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("TIGHTROPE")}
         with self.log.open("w") as log:
             self._process = subprocess.Popen(

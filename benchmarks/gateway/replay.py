@@ -1,14 +1,16 @@
 """Recorded answers of six models, replayed for 40 teams through the proxy, beside LiteLLM's own routing.
 
-A budget's period is shortened to the length of the replay, which sends its requests at an even pace. LiteLLM's budgets
+The requests are spread evenly over one period of the budgets, by a clock that the replay moves. LiteLLM's budgets
 need its database, so its side is simulated: a team is served until it has spent its budget, and then refused.
 """
 
 import asyncio
 import json
+import math
+import socket
 import tempfile
-import time
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -20,12 +22,22 @@ import polars as pl
 import tightrope as tr
 from benchmarks.gateway.mocks import Models
 from benchmarks.gateway.proxy import CHECKOUT, Proxy, deployment
-from benchmarks.service.processes import Server, wait_until
+from benchmarks.service.processes import wait_until
 from tests.service.cases import in_thread
 from tightrope.drafting.gateway import draft_gateway
+from tightrope.service.http.access import Access
+from tightrope.service.http.app import application
+from tightrope.service.http.metrics import Metrics
+from tightrope.service.http.server import listening
+from tightrope.service.http.tokens import Tokens
+from tightrope.service.journal.declared import read_problems
+from tightrope.service.journal.queue import Queue
+from tightrope.service.journal.replica import Replica
+from tightrope.service.stores.opening import open_store
 
 TABLE = CHECKOUT.parent / "shared" / "data" / "llm_mmlu_pro.parquet"
-TEAMS, LONGEST_ANSWER, A_SECOND = 40, 1024, 35
+TEAMS, LONGEST_ANSWER, A_SECOND = 40, 1024, 20
+START = datetime(2026, 3, 1, tzinfo=UTC)
 
 
 class Workload(NamedTuple):
@@ -88,11 +100,17 @@ def own_routing(work: Workload, first: np.ndarray, cheap: int | None = None) -> 
     return chosen
 
 
-async def _send(work: Workload, proxy: Proxy, service: Server, rated: float, start: float) -> np.ndarray:
+class Clock:
+    """The service's. It moves on with each request, so a busy machine changes no result."""
+
+    now = START.timestamp()
+
+
+async def _send(work: Workload, proxy: Proxy, url: str, rated: float, clock: Clock) -> np.ndarray:
     names, chosen = list(work.prices), np.full(len(work.team), -1)
     sdk, ratings = (
         openai.AsyncOpenAI(base_url=proxy.url, api_key="none", max_retries=0),
-        tr.AsyncClient(service.url, "gateway"),
+        tr.AsyncClient(url, "gateway"),
     )
     gate = asyncio.Semaphore(8)
 
@@ -118,35 +136,42 @@ async def _send(work: Workload, proxy: Proxy, service: Server, rated: float, sta
 
     async with sdk, ratings, asyncio.TaskGroup() as tasks:
         for request in range(len(chosen)):
-            await asyncio.sleep(start + request / A_SECOND - time.time())
             await gate.acquire()
+            clock.now = START.timestamp() + request / A_SECOND
             tasks.create_task(one(request))
     return chosen
 
 
-def through_the_proxy(work: Workload, shares_rated: list[float]) -> list[np.ndarray]:
-    results = []
+@contextmanager
+def _serving(problem: Path, clock: Clock, listener: socket.socket) -> Iterator[None]:
+    with closing(open_store(str(problem.with_suffix(".db")))) as store:
+        store.clock = store.monotonic = lambda: clock.now
+        queue = Queue(Replica(store, read_problems([problem]), 86_400))
+        with in_thread(
+            application([problem.stem], queue, Access("127.0.0.1", Tokens({})), Metrics()), listener
+        ):
+            yield
+
+
+def through_the_proxy(work: Workload, rated: float) -> np.ndarray:
     with ExitStack() as started:
         folder, models = Path(started.enter_context(tempfile.TemporaryDirectory())), Models(work.prices)
         port = started.enter_context(in_thread(models.app))
         listed = [deployment("chat", f"openai/{name}", port, price) for name, price in work.prices.items()]
-        (proxy := started.enter_context(Proxy(folder, listed))).start()
-        for rated in shares_rated:
-            start, seconds = int(time.time()) + 15, round(1.01 * len(work.team) / A_SECOND)
-            period = f'per = "{seconds}s"\nstarts = {datetime.fromtimestamp(start, UTC):%Y-%m-%dT%H:%M:%S}'
-            (folder / "gateway.toml").write_text(draft_gateway(proxy.config).replace('per = "month"', period))
-            with Server([folder / "gateway.toml", "--store", folder / f"{rated}.db"]) as service:
-                service.start()
-                proxy.set(url=service.url, share=1, when_away="refuse", timeout=30)
-                models.billed.clear()
-                results.append(asyncio.run(_send(work, proxy, service, rated, start)))
-                if time.time() > start + seconds:
-                    print("The replay fell behind, and ran into a second period. Run it on an idle machine.")
-                with tr.Client(service.url, "gateway") as ledger:
-                    wait_until(lambda: not ledger.pending, 30)
-                    used = sum(account.used for account in ledger.accounts.values())
-                assert np.isclose(used, sum(models.billed.values())), "the ledger is not the models' bills"
-    return results
+        proxy, clock = started.enter_context(Proxy(folder, listed)), Clock()
+        period = f'per = "{math.ceil(len(work.team) / A_SECOND)}s"\nstarts = {START:%Y-%m-%dT%H:%M:%S}'
+        (folder / "gateway.toml").write_text(draft_gateway(proxy.config).replace('per = "month"', period))
+        listener = listening("127.0.0.1", 0)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        started.enter_context(_serving(folder / "gateway.toml", clock, listener))
+        proxy.start(url=url, share=1, when_away="refuse", timeout=60)
+        chosen = asyncio.run(_send(work, proxy, url, rated, clock))
+        with tr.Client(url, "gateway") as ledger:
+            wait_until(lambda: not ledger.pending, 60)
+            used = [ledger.accounts[f"team[{team}]"].used for team in np.unique(work.team)]
+        billed = [models.billed[str(team)] for team in np.unique(work.team)]
+        assert np.allclose(used, billed, rtol=0, atol=1e-12), "the ledger is not the models' bills"
+    return chosen
 
 
 def report(name: str, work: Workload, chosen: np.ndarray) -> tuple[float, int]:
@@ -175,9 +200,6 @@ def main(requests: int = 12_000) -> bool:
         work,
         own_routing(work, np.full(requests, strongest), best),
     )
-    every, few = through_the_proxy(work, [1.0, 0.05])
-    (right, over), (_, also_over) = (
-        report("tightrope, all rated", work, every),
-        report("tightrope, 5% rated", work, few),
-    )
+    right, over = report("tightrope, all rated", work, through_the_proxy(work, 1.0))
+    _, also_over = report("tightrope, 5% rated", work, through_the_proxy(work, 0.05))
     return right > own and not over and not also_over

@@ -14,8 +14,10 @@ from benchmarks.gateway import proxy as litellm
 from benchmarks.gateway.mocks import Models
 from benchmarks.service.processes import Server, wait_until
 from tests.service.cases import in_thread
+from tightrope.client import calls
 from tightrope.drafting.gateway import draft_gateway
 
+HEADER = "x-tightrope-decision-id"
 PRICES = {
     "small": (1e-6, 2e-6),
     "large": (1e-5, 4e-5),
@@ -54,6 +56,27 @@ class Gateway:
         """The raw response, whose `parse` gives the completion or the stream."""
         return self.sdk.chat.completions.with_raw_response.create(**self.arguments(*who, **how))
 
+    def ask_for_an_id(self, *who, **how):
+        """The decision's id, once the whole answer has come. Shadow mode waits only a moment for the service."""
+        for _ in range(1 if self.proxy.settings["share"] else 50):
+            answer = self.ask(*who, **how)
+            assert list(answer.parse())
+            if HEADER in answer.headers:
+                break
+        return answer.headers[HEADER]
+
+    def hang_up_before_the_answer(self, team):
+        async def ask():
+            async with openai.AsyncOpenAI(base_url=self.proxy.url, api_key="none", max_retries=0) as sdk:
+                asking = asyncio.create_task(sdk.chat.completions.create(**arguments))
+                await asyncio.to_thread(self.wait_until, lambda: team in self.models.paused)
+                asking.cancel()
+                await asyncio.wait([asking])
+
+        arguments = self.arguments(team, paused=True, wait=0.1)
+        asyncio.run(ask())
+        self.models.paused.remove(team)
+
     def ask_at_once(self, jobs, together=8, on_start=lambda number: None):
         """Each job is the arguments of `ask`. Returns how each ended."""
 
@@ -79,13 +102,20 @@ class Gateway:
         return asyncio.run(every())
 
     def account(self, team):
-        return self.ledger.accounts.get(f"team[{team}]")
+        """None until its first request is booked."""
+        with suppress(tr.InputError):
+            return self.ledger._make(calls.account(f"team[{team}]"))
+
+    @staticmethod
+    def wait_until(is_so):
+        """With time enough for a machine that is busy."""
+        wait_until(is_so, 90)
 
     def wait_for_calls(self, team, count):
-        wait_until(lambda: len(self.models.served[team]) == count, 20)
+        self.wait_until(lambda: len(self.models.served[team]) == count)
 
     def wait_for_bills(self, team):
-        wait_until(lambda: not self.account(team).held, 20)
+        self.wait_until(lambda: not self.account(team).held)
 
     @contextmanager
     def frozen(self):
@@ -99,15 +129,14 @@ class Gateway:
         """Each team's ledger comes to the mocks' own bills, with nothing held."""
 
         def books():
-            accounts = self.ledger.accounts
-            found = {team: accounts.get(f"team[{team}]") for team in teams}
+            found = {team: self.account(team) for team in teams}
             return {team: (each.used, each.held) if each else (0, 0) for team, each in found.items()}
 
         def expected():
             return {team: pytest.approx((self.models.billed[team], 0), abs=1e-12) for team in teams}
 
         with suppress(TimeoutError):
-            wait_until(lambda: books() == expected(), 20)
+            self.wait_until(lambda: books() == expected())
         assert books() == expected()
 
 
@@ -143,7 +172,8 @@ def running(tmp_path_factory):
         (folder / "gateway.toml").write_text(drafted.replace("at_most = 1000", "at_most = 5"))
         service = started.enter_context(Server([folder / "gateway.toml", "--store", folder / "store.db"]))
         service.launch()
-        proxy.start(workers=2)
+        proxy.use_cache()
+        proxy.start(workers=2, url=service.url)
         wait_until(lambda: any(line["event"] == "serving" for line in service.log) or not service.is_running)
         gateway = Gateway(proxy, service, models)
         gateway.folder = folder

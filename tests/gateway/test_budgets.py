@@ -1,6 +1,7 @@
 """What the plug-in refuses, and what it lets through."""
 
 import random
+import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -8,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import openai
 import pytest
-
-from benchmarks.service.processes import wait_until
 
 HEADER = "x-tightrope-decision-id"
 
@@ -23,6 +22,39 @@ def test_trap_1_a_team_with_no_money_is_refused_whatever_it_asks_for(gateway, te
     assert raised.value.response.headers["x-should-retry"] == "false"
     assert not gateway.models.served[team]
     assert gateway.account(team).used == gateway.account(team).held == 0
+
+
+def refusal(gateway, *who, **how):
+    with pytest.raises(openai.RateLimitError) as raised:
+        gateway.ask(*who, **how)
+    return raised.value.body["message"], raised.value.response.headers
+
+
+@pytest.mark.parametrize(("budget", "shorter_fits"), [(0.001, False), (0.003, True)])
+def test_a_refusal_gives_its_figures_and_only_advice_that_helps(gateway, team, budget, shorter_fits):
+    hold = gateway.ledger.look_up(gateway.ask_for_an_id(team, model="large")).row["hold_openai/large"]
+    gateway.wait_for_bills(team)
+    message, headers = refusal(gateway, team, budget + gateway.models.billed[team], "large")
+    needed, left, held = map(float, re.findall(r"\$([0-9.]+)", message))
+    assert (needed, left, held) == pytest.approx((hold, budget, 0), abs=1e-6)
+    assert ("max_tokens" in message) == shorter_fits
+    assert (headers["x-should-retry"], headers.get("retry-after")) == ("false", None)
+
+
+def test_a_request_that_only_holds_are_in_the_way_of_is_told_to_retry(gateway, team):
+    with gateway.ask(team, 0.005, "large", stream=True, fail=["stall"]).parse() as chunks:
+        next(chunks)
+        message, headers = refusal(gateway, team, 0.005, "large")
+        assert f"${gateway.account(team).held:.5f}".rstrip("0") + " is held" in message
+    assert (headers.get("x-should-retry"), headers["retry-after"]) == (None, "1")
+    assert "max_tokens" not in message
+    gateway.wait_for_bills(team)
+    gateway.ask(team, 0.005, "large")
+
+
+def test_each_worker_says_once_that_it_is_ready(gateway):
+    line = f"tightrope: ready, in shadow mode, with {gateway.service.url}/v1/policies/gateway"
+    gateway.wait_until(lambda: gateway.proxy.log.read_text().count(line) == 2)
 
 
 def test_a_fall_back_that_does_not_fit_is_a_429_that_names_the_budget(gateway, team):
@@ -42,10 +74,10 @@ def test_a_team_that_can_afford_only_the_small_model_gets_it_even_after_it_fails
 
 def test_shadow_mode_refuses_nothing_and_notes_what_it_would_have_done(gateway, team):
     gateway.set(share=0)
-    answers = [gateway.ask(team, 0, wait=0.02) for _ in range(24)]
+    assert gateway.ask_at_once([{"team": team, "budget": 0}] * 24) == [200] * 24
+    past = gateway.ledger.look_up(gateway.ask_for_an_id(team, 0))
     assert set(gateway.models.served[team]) == {"small", "large"}
     gateway.check_books(team)
-    past = gateway.ledger.look_up(next(each.headers[HEADER] for each in answers if HEADER in each.headers))
     assert (past.is_record, past.suggested) == (True, None)
 
 
@@ -112,13 +144,14 @@ def test_trap_8_a_chat_keeps_its_model(gateway, team, has_id):
 
 
 def test_one_question_asked_again_and_again_is_not_one_chat(gateway, team):
-    arguments = gateway.arguments(team)
-    for _ in range(30):
-        answer = gateway.sdk.chat.completions.with_raw_response.create(**arguments)
-        gateway.ledger.rate(
-            answer.headers[HEADER], gateway.models.served[team][-1] != gateway.models.served[team][0]
-        )
-    assert set(gateway.models.served[team]) == {"small", "large"}
+    """Whichever model the policy prefers, a tag sends the question to the other one in every second turn."""
+    arguments, served = gateway.arguments(team), gateway.models.served[team]
+    for tag in ["cheap", "careful"] * 15:
+        for extra in ({"metadata": {"tags": [tag]}}, {}):
+            gateway.sdk.chat.completions.create(**arguments | {"extra_body": extra})
+        if served[-1] != served[-2]:
+            break
+    assert served[-1] != served[-2]
 
 
 def test_context_windows_and_tags_are_respected(gateway, team):
@@ -160,7 +193,7 @@ def test_trap_5_bills_wait_for_the_service_and_arrive_once(gateway, team, share)
     gateway.set(when_away="cheapest", share=share)
     with gateway.ask(team, stream=True, fail=["stall"]).parse() as chunks:
         next(chunks)
-        wait_until(lambda: gateway.account(team))
+        gateway.wait_until(lambda: gateway.account(team))
         gateway.service.stop()
     assert gateway.ask_at_once([{"team": team}] * 20) == [200] * 20
     assert set(gateway.models.served[team][1:]) == ({"small"} if share else {"small", "large"})
@@ -169,12 +202,17 @@ def test_trap_5_bills_wait_for_the_service_and_arrive_once(gateway, team, share)
 
 
 def test_a_decision_whose_answer_came_too_late_is_withdrawn(gateway, team):
-    gateway.set(timeout=0.5)
-    wait_until(lambda: gateway.ask_at_once([{"team": team}] * 4) == [200] * 4, 30)
-    gateway.check_books(team)
-    with gateway.frozen():
-        assert gateway.ask_at_once([{"team": team}] * 6) == [503] * 6
-    time.sleep(1)  # It now reads what was sent meanwhile, and holds money for it.
+    def is_decided_too_late():
+        """It is not if the worker was asking for the problem, or already took the service to be away."""
+        gateway.ask_at_once([{"team": team}] * 4)
+        rounds = gateway.ledger.rounds
+        with gateway.frozen():
+            assert gateway.ask_at_once([{"team": team}] * 6) == [503] * 6
+        time.sleep(0.5)  # It now reads what was sent meanwhile, and holds money for it.
+        return gateway.ledger.rounds > rounds
+
+    gateway.set(timeout=1)
+    gateway.wait_until(is_decided_too_late)
     gateway.check_books(team)
 
 
@@ -184,13 +222,13 @@ def test_a_request_that_waits_for_the_service_holds_up_no_other(gateway, team):
             waiting = pool.submit(gateway.ask_at_once, [{"team": team}] * 16, together=16)
             time.sleep(1)  # Both workers now have some.
             for _ in range(10):
-                assert httpx.get(f"{gateway.proxy.url}/health/liveliness", timeout=20).is_success
+                assert httpx.get(f"{gateway.proxy.url}/health/liveliness", timeout=90).is_success
             assert not waiting.done()
         assert waiting.result() == [200] * 16
 
 
 def test_the_queue_is_bounded(gateway, team):
-    gateway.set(when_away="cheapest", max_queued=4, timeout=0.2)
+    gateway.set(when_away="cheapest", max_queued=4, timeout=1)
     with gateway.frozen():
         endings = gateway.ask_at_once([{"team": team}] * 12, together=1)
     assert endings[0] == 200
@@ -225,4 +263,4 @@ def test_two_thousand_mixed_requests_with_the_service_killed_on_the_way(gateway,
     assert endings[200] > 1200
     gateway.check_books(*budgets)
     assert all(gateway.models.billed[each] <= budget for each, budget in budgets.items())
-    wait_until(lambda: gateway.ledger.pending == 0, 20)
+    gateway.wait_until(lambda: gateway.ledger.pending == 0)

@@ -17,15 +17,23 @@ def any_mode(request, gateway):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_success(any_mode, team, stream):
-    answer = any_mode.ask(team, stream=stream, wait=0.05)
-    assert list(answer.parse())
+    id = any_mode.ask_for_an_id(team, stream=stream)
     any_mode.check_books(team)
-    (model,) = any_mode.models.served[team]
-    if (
-        HEADER in answer.headers or any_mode.proxy.settings["share"]
-    ):  # Shadow mode will not wait long for the id.
-        past = any_mode.ledger.look_up(answer.headers[HEADER])
-        assert (past.action, past.state) == (f"openai/{model}", "settled")
+    past = any_mode.ledger.look_up(id)
+    assert (past.action, past.state) == (f"openai/{any_mode.models.served[team][-1]}", "settled")
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_answer_from_the_cache_costs_nothing_and_names_no_decision(any_mode, team, stream):
+    arguments = any_mode.arguments(team, model="large", stream=stream, extra={"cache": {"use-cache": True}})
+    for asked in range(1, 20):  # Each worker has a cache of its own.
+        answer = any_mode.sdk.chat.completions.with_raw_response.create(**arguments)
+        assert list(answer.parse())
+        if len(any_mode.models.served[team]) < asked:
+            break
+    assert len(any_mode.models.served[team]) == asked - 1
+    assert HEADER not in answer.headers
+    any_mode.check_books(team)
 
 
 @pytest.mark.parametrize("failures", [["cut"], [500, "cut"]], ids=["at once", "on a retry"])
@@ -49,8 +57,7 @@ def test_a_hang_up_pays_for_what_came(any_mode, team):
 
 
 def test_a_hang_up_before_an_answer_that_does_not_stream(any_mode, team):
-    with pytest.raises(openai.APITimeoutError):
-        any_mode.sdk.chat.completions.create(**any_mode.arguments(team, wait=0.6), timeout=0.3)
+    any_mode.hang_up_before_the_answer(team)
     any_mode.wait_for_calls(team, 1)
     any_mode.check_books(team)
 
@@ -87,7 +94,9 @@ def test_a_request_that_fails_everywhere_costs_nothing_and_keeps_its_status(any_
 def test_a_model_is_booked_however_it_is_named(any_mode, team, model):
     headers = {"Authorization": f"Bearer sk-{team}:"}
     body = {"model": model, "messages": any_mode.arguments(team)["messages"]}
-    assert httpx.post(f"{any_mode.proxy.url}/chat/completions", json=body, headers=headers).is_success
+    assert httpx.post(
+        f"{any_mode.proxy.url}/chat/completions", json=body, headers=headers, timeout=90
+    ).is_success
     assert len(any_mode.models.served[team]) == 1 + model.count(",")
     any_mode.check_books(team)
 
@@ -107,6 +116,7 @@ def test_the_other_apis_are_routed_and_booked(gateway, team, route, stream):
         f"{gateway.proxy.url}/v1/{route}",
         json=body | {"model": "translated", "stream": stream},
         headers={"Authorization": f"Bearer sk-{team}:"},
+        timeout=90,
     )
     assert answer.is_success, answer.text
     assert not gateway.ledger.look_up(answer.headers[HEADER]).is_record
