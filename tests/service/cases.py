@@ -147,6 +147,21 @@ class Remote:
         return answer.body
 
 
+def rate_until(service, has_alarm):
+    """The large action is the better one. For an alarm, it then gets much worse."""
+    chance = np.random.default_rng(0)
+    for batch in range(200):
+        means = {"small": 0.5, "large": 0.1 if has_alarm and batch >= 10 else 0.9}
+        made = service.post("router/batch/decisions", {"rows": [ROW | {"team": "a"}] * 100})["decisions"]
+        rated = [
+            {"id": each["id"], "reward": float(chance.random() < means[each["action"]])} for each in made
+        ]
+        service.post("router/batch/feedback", {"feedback": rated})
+        if bool(service.get("router")["alarms"]) == has_alarm:
+            return
+    raise AssertionError("the alarm never changed")
+
+
 class Local:
     """`close` is a crash: it leaves no last snapshot."""
 

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from playwright.sync_api import expect
 
 from benchmarks.service.processes import Server
-from tests.service.cases import FOR_THE_RUN, PLANNER, PRICES, ROW, TEAMS, Remote
+from tests.service.cases import FOR_THE_RUN, PLANNER, PRICES, ROW, TEAMS, Remote, rate_until
 from tightrope.drafting.gateway import draft_gateway
 
 TOKEN = "a-token-that-is-long-enough"
@@ -116,6 +116,7 @@ def test_a_gateway_has_requests_models_and_dollars(serve, browser, tmp_path):
     )
     service = serve(gateway="horizon = 1000\n" + draft_gateway(config).replace('"month"', '"run"'))
     job = {"team": "ads", "team_budget": 1200, "group": "chat", "tokens": 9, "task": None, "session": "a"}
+    job |= {"rated": True, "litellm_choice": "mini"}
     job |= {"first_turn": True, "offered_mini": True, "offered_other": False, "hold_mini": 2, "hold_other": 0}
     made = [service.post("gateway/records", {"row": job, "action": "mini"}) for _ in range(2)]
     service.post(f"gateway/decisions/{made[0]['id']}/usage", {"usage": {"team": 0.5}})
@@ -135,6 +136,16 @@ def test_a_gateway_has_requests_models_and_dollars(serve, browser, tmp_path):
         assert not re.findall(
             r"\b(?:job|action|reward|round)s?\b", page.get_by_role("main").inner_text(), re.I
         )
+
+
+def test_an_action_that_gets_worse_is_named_until_it_recovers(serve, browser):
+    service = serve(router=FOR_THE_RUN.replace("100\n", "1e6\n"))
+    with opened(browser, service.url) as page:
+        rate_until(service, has_alarm=True)
+        expect(page.get_by_text("1 action has got worse: large.")).to_be_visible()
+        expect(page.locator(".actions tr", has_text="large")).to_contain_text("Has got worse, by about 0.")
+        rate_until(service, has_alarm=False)
+        expect(page.get_by_text("got worse")).to_have_count(0)
 
 
 def test_ten_thousand_keys_are_searched_sorted_and_paged(serve, browser):

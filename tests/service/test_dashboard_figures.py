@@ -9,7 +9,19 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from scipy import stats
 
-from tests.service.cases import FOR_THE_RUN, PLANNER, ROUTER, ROW, TEAMS, Local, logged, markets, rows_of, sql
+from tests.service.cases import (
+    FOR_THE_RUN,
+    PLANNER,
+    ROUTER,
+    ROW,
+    TEAMS,
+    Local,
+    logged,
+    markets,
+    rate_until,
+    rows_of,
+    sql,
+)
 from tightrope.errors import InputError
 from tightrope.service import messages
 from tightrope.service.journal import follower, listings
@@ -333,6 +345,25 @@ def test_the_metrics_warn_without_naming_a_key(serve):
     assert [found[name] for name in ("limit", "spent", "running_out", "keys_running_out")] == [100, 60, 1, 1]
     assert 0 < found["runs_out_seconds"] < math.inf
     assert "secret" not in text
+
+
+@pytest.mark.parametrize("problem", [ROUTER, TEAMS], ids=["plain", "keyed"])
+def test_an_alarm_is_in_the_status_the_overview_and_the_metrics_of_every_replica(replicas, problem):
+    servers = replicas(router=problem.replace("at_most = 10", "at_most = 10_000_000_000"))
+    for has_alarm in (True, False):
+        rate_until(servers[0], has_alarm)
+        alarms = servers[0].get("router")["alarms"]
+        assert alarms == ({"large": pytest.approx(0.6, abs=0.35)} if has_alarm else {})
+        assert (
+            servers[-1].get("router")["alarms"]
+            == servers[-1].get("/v1/overview")["policies"][0]["alarms"]
+            == alarms
+        )
+        families = {
+            each.name: each.samples for each in text_string_to_metric_families(servers[-1].get("/metrics"))
+        }
+        assert [each.value for each in families["tightrope_alarms"]] == [has_alarm]
+        assert {each.labels["action"]: each.value for each in families["tightrope_worse_by"]} == alarms
 
 
 def test_a_deleted_key_leaves_the_tallies_and_the_totals_stay(local, tmp_path):

@@ -86,4 +86,6 @@ export interface Status {
   pending: number;
   /** Accounts by name. Of over 1,000 keys, only those nearest their limits. */
   constraints: Record<string, Account>;
+  /** The actions that have got worse, and by how much in reward or cost a job. */
+  alarms: Record<string, number>;
 }

@@ -16,6 +16,7 @@ from tightrope.dispatch import changes, feedback
 from tightrope.dispatch.accounts import LiveAccounts
 from tightrope.dispatch.core import step
 from tightrope.dispatch.core.calls import BAD_ROW, ENFORCED, HAS_NEWS, OUTSIZED, UNDECIDED
+from tightrope.dispatch.core.policy import alarms
 from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.engine import Engine
 from tightrope.dispatch.explanation import declining_limit, explanation, usage_by_constraint
@@ -152,6 +153,13 @@ class Dispatcher(LivePolicy[Engine]):
     def _compile_all(self) -> None:
         _ = self._calls.cancel, self._calls.expire, self._calls.take_awaiting
         _ = self._engine.row.directories and self._calls.read_keys
+
+    def _alarms(self) -> dict[str, float]:
+        return self._read(
+            lambda engine: {
+                engine.problem.actions[a]: drop for a, drop in alarms(engine.state.policy).items()
+            }
+        )
 
     def _changed(self, problem: Problem) -> Engine:
         return changes.changed(self._engine, problem)

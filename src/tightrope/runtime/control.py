@@ -55,6 +55,9 @@ class Control(Generic[_Policy]):
         """The decisions waiting, and the accounts, as they would be at `now`. Nothing changes."""
         return self.policy._read(lambda engine: (engine.waiting, engine.statements()), lambda: now)
 
+    def alarms(self) -> dict[str, float]:
+        return self.policy._alarms()
+
     def pending_at(self, now: float) -> int:
         return self.policy._read(lambda engine: int(engine.waiting), lambda: now)
 

@@ -75,6 +75,10 @@ class LivePolicy(ABC, Generic[AnyEngine]):
     @abstractmethod
     def _snapshot(self, engine: AnyEngine) -> Snapshot: ...
 
+    def _alarms(self) -> dict[str, float]:
+        """By action that has got worse: the reward that it now falls short by."""
+        return {}
+
     @property
     def problem(self) -> Problem:
         """The problem as it now stands, with the changes of `set_limit` and `configure`."""

@@ -253,6 +253,7 @@ class Status(Struct):
     """A policy as it stands, with each account by name; of over 1,000 keys, only those nearest their limits.
 
     `keys` sums up each constraint with `by`. With many keys, their figures may be `keys_age` seconds old.
+    `alarms` has the actions that have got worse, and by how much in reward or cost a job.
     """
 
     name: str
@@ -263,6 +264,7 @@ class Status(Struct):
     constraints: dict[str, AccountStatement]
     keys: dict[str, KeySummary] = {}
     keys_age: float = 0.0
+    alarms: dict[str, float] = {}
 
     def unkeyed(self) -> dict[str, AccountStatement]:
         listed = self.constraints.items()

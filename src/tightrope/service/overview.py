@@ -135,6 +135,7 @@ class PolicyOverview(Struct, kw_only=True):
 
     `keyed` gives the column of each constraint with `by`. `refusing` has the refusals of the last five minutes.
     `in_dollars` has the constraints that the plug-in for LiteLLM bills, if the problem is a gateway's.
+    `alarms` are those of the policy's status.
     """
 
     name: str
@@ -147,6 +148,7 @@ class PolicyOverview(Struct, kw_only=True):
     actions: list[str]
     keyed: dict[str, str]
     in_dollars: list[str]
+    alarms: dict[str, float]
     refusing: dict[str, int]
     step: float
     total: Activity

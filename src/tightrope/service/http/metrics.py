@@ -125,7 +125,18 @@ class Metrics(Collector):
                 gauge.add_metric([status["name"], constraint], count)
         yield gauge
 
+    def _of_alarms(self) -> Iterator[Metric]:
+        count = GaugeMetricFamily("tightrope_alarms", "Actions that have got worse", labels=["policy"])
+        meaning = "How much worse such an action is, in reward or cost a job"
+        drops = GaugeMetricFamily("tightrope_worse_by", meaning, labels=["policy", "action"])
+        for status in self._statuses or ():
+            count.add_metric([status["name"]], len(status["alarms"]))
+            for action, drop in status["alarms"].items():
+                drops.add_metric([status["name"], action], drop)
+        yield from (count, drops)
+
     def collect(self) -> Iterator[Metric]:
+        yield from self._of_alarms()
         yield from self._of_condition()
         yield from self._of_periods()
         yield GaugeMetricFamily("tightrope_waiting", "Requests in the queue", self._waiting)

@@ -225,12 +225,15 @@ class ServedDispatcher(Served):
         return past
 
     def status(self, now: float) -> messages.Status:
+        alarms = self.control.alarms()
         if not self.keyed_constraints:
-            return super().status(now)
+            return msgspec.structs.replace(super().status(now), alarms=alarms)
         problem, keys = self.policy.problem, self._listings.overview(now)
         pending, accounts = self.control.unkeyed_status_at(now)
         about = self.name, problem.kind, problem.policy.name, self.policy.rounds
-        return messages.Status(*about, pending, accounts | keys.listed, keys.summaries, now - keys.time)
+        return messages.Status(
+            *about, pending, accounts | keys.listed, keys.summaries, now - keys.time, alarms
+        )
 
     def account(self, query: messages.AccountQuery, now: float) -> AccountStatement:
         return self._listings.account(query.name, now)

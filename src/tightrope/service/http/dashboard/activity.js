@@ -7,7 +7,10 @@ const usageOf = (step, action, constraint) => step.actions[action]?.usage[constr
 const tile = (label, figure, note, tone = "") => make(`div.tile.${tone}`, make("small", label), make("b", figure), make("small", note));
 
 /** Each is {text, tone}, and is shown under the action's name. */
-function noticesAbout(action, policy) {
+function noticesAbout(action, policy, { job, objective }) {
+  if (action in policy.alarms) {
+    return [{ text: `Has got worse, by about ${amount(policy.alarms[action])} in ${objective} a ${job}`, tone: "bad" }];
+  }
   return policy.actions.includes(action) ? [] : [{ text: "No longer in the problem", tone: "" }];
 }
 
@@ -96,7 +99,7 @@ class ActionsCard {
     );
     const of = action => total.actions[action] ?? { jobs: 0, ratings: { count: 0, mean: null } };
     const actions = [...colours.names].sort((a, b) => of(b).jobs - of(a).jobs);
-    const notices = action => noticesAbout(action, policy).map(({ text, tone }) => make(`div.notice.${tone}`, text));
+    const notices = action => noticesAbout(action, policy, this.terms).map(({ text, tone }) => make(`div.notice.${tone}`, text));
     fill(
       this.totals,
       table([

@@ -48,6 +48,7 @@ class PolicyView {
     const { isGateway, job, Jobs, action } = this.terms;
     const colours = actionColours(policy), refusing = Object.entries(policy.refusing).sort(([, a], [, b]) => b - a);
     const causes = refusing.slice(0, 5).map(([account, jobs], i) => [i ? ", " : "", `${count(jobs)} `, account ? ["by ", named(account)] : `with no ${action} available`]);
+    const worse = Object.keys(policy.alarms);
     const facts = isGateway
       ? ["LiteLLM gateway", `${plural(policy.rounds, job)} in all`, `${count(policy.pending)} in flight`]
       : [`${policy.kind}, ${policy.policy}`, `${plural(policy.rounds, "round")} in all`, `${count(policy.pending)} pending`];
@@ -55,6 +56,8 @@ class PolicyView {
       this.summary,
       make("p.faint", facts.join(" · ")),
       refusing.length > 0 && make("p.notice.bad", `${Jobs} are being refused. In about the last 5 minutes: `, causes, refusing.length > 5 && ", and more", "."),
+      worse.length > 0 && make("p.notice.bad", `${plural(worse.length, action)} ${worse.length > 1 ? "have" : "has"} got worse: `,
+        worse.slice(0, 5).map((name, i) => [i ? ", " : "", named(name)]), worse.length > 5 && ", and more", "."),
       make("h4.faint", span),
       make("div.tiles", this.activity.tiles(policy)),
     );

@@ -123,6 +123,7 @@ class Tallies:
             actions=list(problem.actions) if problem.kind == "dispatch" else [],
             keyed={name: each.column for name, each in self._control.directories.items()},
             in_dollars=budgets_in_dollars(problem),
+            alarms=self._control.alarms(),
             refusing=self._timeline.refused_since(now - LATELY),
             step=SCALES[span].seconds,
             total=total,
