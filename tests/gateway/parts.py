@@ -10,7 +10,7 @@ from litellm.proxy._types import LiteLLM_TeamTableCachedObj, UserAPIKeyAuth
 import tightrope as tr
 from tightrope.litellm import callers, judge, prompts
 from tightrope.litellm.layout import Job, Layout
-from tightrope.litellm.offers import Tariffs
+from tightrope.litellm.offers import Offer, Tariffs
 from tightrope.litellm.settings import Settings, read_settings
 
 TOOL = {
@@ -69,6 +69,20 @@ def a_prompt_is_sent_only_if_the_problem_asks():
         assert Layout(problem).row(job) == expected | {"offered_a": False, "hold_a": 0}
 
 
+def a_baseline_is_sent_only_if_the_problem_names_a_column_and_the_model():
+    for baseline, model, expected in [
+        ("usual", "a", {"usual": "a"}),
+        ("usual", "unlisted", {"usual": None}),
+        ("a", "a", {}),
+        (None, "a", {}),
+    ]:
+        job = Job(
+            callers.Caller({}, {}), {"rated": True}, {"usual": "forged"}, [], Offer("1", model, *[0] * 6)
+        )
+        problem = tr.Problem("dispatch", actions=["a"], available="offered_{action}", baseline=baseline)
+        assert Layout(problem).row(job) == expected | {"offered_a": False, "hold_a": 0}
+
+
 def a_wrong_setting_is_named():
     assert read_settings({"share": "0.25"}).share == 0.25
     for stated, cause in [
@@ -101,6 +115,7 @@ def only_a_verdict_that_begins_with_its_number_counts():
 a_hold_covers_the_dearest_bill()
 a_budget_is_scaled_from_its_own_period_and_the_key_stays_secret()
 a_prompt_is_sent_only_if_the_problem_asks()
+a_baseline_is_sent_only_if_the_problem_names_a_column_and_the_model()
 a_wrong_setting_is_named()
 only_a_verdict_that_begins_with_its_number_counts()
 assert "numba" not in sys.modules

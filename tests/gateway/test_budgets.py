@@ -87,6 +87,19 @@ def test_a_share_of_the_conversations_is_routed(gateway, team):
     assert 5 < sum(routed) < 35
 
 
+@pytest.mark.parametrize("share", [1, 0, 1e-12])
+def test_the_baseline_is_litellms_own_choice(gateway, team, share):
+    gateway.set(share=share)
+    seen = set()
+    for _ in range(40):
+        past = gateway.ledger.look_up(gateway.ask_for_an_id(team))
+        assert share == 1 or past.row["litellm_choice"] == past.action
+        seen.add(past.row["litellm_choice"])
+        if len(seen) > 1:
+            break
+    assert seen == {"openai/small", "openai/large"}
+
+
 def test_trap_4_every_team_has_a_budget_without_being_listed(gateway, team):
     gateway.set(team_budget=7)
     for name, budget in [(team, ""), (f"{team}-known", 3), ("", "")]:

@@ -35,6 +35,7 @@ def test_models_rate_limits_and_a_budget_per_team(tightrope):
     assert (team[1]["by"], team[1]["at_most"], team[1]["hard"]) == ("team", "team_budget", True)
     limits = {name: each["at_most"] for name, each in rates if each["rolling"]}
     assert limits == {"rpm openai/mini": 200, "tpm openai/mini": 90_000, "rpm azure/large": 40}
+    assert (problem["baseline"], problem["rated"]) == ("litellm_choice", "rated")
     assert "prompt" not in problem["context"]
     assert "secret" not in str(problem)
 

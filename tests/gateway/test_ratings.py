@@ -62,6 +62,20 @@ def test_a_judge_rates_answers_until_its_own_budget_ends(gateway, team, share):
     assert gateway.models.billed[""] == spent
 
 
+def test_the_policy_is_told_which_answers_will_be_rated(gateway, team):
+    assert gateway.ledger.look_up(gateway.ask_for_an_id(team)).row["rated"] is True
+    gateway.set(judge={"model": "large", "share": 0.5, "budget": 1})
+    by_draw = {}
+    while len(by_draw) < 2 and len(gateway.models.served[team]) < 40:
+        id = gateway.ask_for_an_id(team)
+        by_draw[is_drawn := gateway.ledger.look_up(id).row["rated"]] = id
+        gateway.wait_until(lambda id=id, is_drawn=is_drawn: not is_drawn or gateway.ledger.look_up(id).reward)
+    assert {is_drawn: gateway.ledger.look_up(id).reward for is_drawn, id in by_draw.items()} == {
+        True: 0.7,
+        False: None,
+    }
+
+
 def test_a_judge_that_comes_second_gives_way_quietly(gateway, team):
     def refused():
         found = re.search(

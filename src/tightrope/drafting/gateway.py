@@ -107,6 +107,8 @@ def _draft(actions: dict[str, list[_Deployment]]) -> str:
     draft.key("available", AVAILABLE, "the healthy models of the group that was asked for")
     draft.key("sticky", "session", "a conversation stays with its model")
     draft.key("sticky_start", "first_turn")
+    draft.key("baseline", "litellm_choice", "it departs from LiteLLM's routing only as the evidence allows")
+    draft.key("rated", "rated", "with a judge, it explores on the requests that will be rated")
     draft.key("timeout", "1h", "a call that has had no bill by then is charged its hold")
     draft.key("reward_timeout", "7d", "how long a rating may take")
 

@@ -59,6 +59,10 @@ class Books:
     def is_full(self) -> bool:
         return len(self._queued) >= self._most_queued
 
+    @property
+    def wants_baseline(self) -> bool:
+        return self._layout is None or self._layout.baseline_column is not None
+
     def announce(self, mode: str) -> None:
         """Say so in the log, once the service has answered with a problem that suits the plug-in."""
 

@@ -23,7 +23,8 @@ from tightrope.litellm.settings import JudgeSettings, Settings, read_settings
 
 HEADER = "x-tightrope-decision-id"
 _TOKEN = "tightrope_request"
-_ROUTED = {"completion", "text_completion", "responses", "anthropic_messages"}
+_JUDGED = {"completion", "text_completion", "responses"}
+_ROUTED = _JUDGED | {"anthropic_messages"}
 _BOOKED = _ROUTED | {
     *("embedding", "embeddings", "rerank", "ocr", "speech", "transcription", "audio_transcription"),
     *("image_generation", "image_edit", "generate_content", "generate_content_stream"),
@@ -63,11 +64,14 @@ class Router(CustomLogger):  # type: ignore[misc]
             return
         with self._harmless_in_shadow():
             request = Request(self._books, caller_of(user_api_key_dict, cache, self._settings), data)
-            if _is_among(call_type, _ROUTED):
-                # By conversation, so that its turns are all on one side. Both draws come before the routing.
-                share, judging = self._settings.share, self._settings.judge
-                request.is_routed = int(request.session[1:9], 16) < share * 16**8
-                request.is_rated = judging is not None and random.random() < judging.share
+            share, judging = self._settings.share, self._settings.judge
+            # By conversation, so that its turns are all on one side. Both draws come before the routing.
+            request.is_routed = (
+                _is_among(call_type, _ROUTED) and int(request.session[1:9], 16) < share * 16**8
+            )
+            request.is_rated = judging is None or (
+                _is_among(call_type, _JUDGED) and random.random() < judging.share
+            )
             self._open(request, data.get("litellm_logging_obj"))
 
     async def async_filter_deployments(

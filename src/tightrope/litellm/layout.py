@@ -27,6 +27,8 @@ class Job(NamedTuple):
     metadata: Mapping[str, Any]
     """What the caller sent. It can be anything."""
     offers: list[Offer]
+    usual: Offer | None = None
+    """LiteLLM's own choice."""
 
 
 class Layout:
@@ -46,9 +48,15 @@ class Layout:
             if isinstance(each.allowance, str)
         }
         counted = (usage_terms(problem, name) for name in problem.constraints if name not in self.budgets)
-        named = [problem.sticky, problem.sticky_start, *(term for terms in counted for term in terms)]
+        named = [
+            problem.sticky,
+            problem.sticky_start,
+            problem.rated,
+            *(term for terms in counted for term in terms),
+        ]
         self._facts = {column for column in named if isinstance(column, str)}
         self._keys = key_columns(problem)
+        self.baseline_column = None if problem.baseline in self._actions else problem.baseline
 
     def action_of(self, offer: Offer) -> str:
         return next((name for name in (offer.deployment, offer.model) if name in self._actions), OTHER)
@@ -62,6 +70,9 @@ class Layout:
         row |= {column: as_key(given.get(column)) for column in self._keys}
         for column in self._periods.keys() & caller.budgets.keys():
             row[column] = caller.budgets[column].for_period(self._periods[column])
+        if self.baseline_column:
+            usual = job.usual and self.action_of(job.usual)
+            row[self.baseline_column] = usual if usual in self._actions else None
         holds: dict[str, float] = {}
         for offer in job.offers:
             action = self.action_of(offer)

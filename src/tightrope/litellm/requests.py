@@ -60,7 +60,7 @@ class Request:
         """LiteLLM's logging object, which some routes make only when they call the model."""
         self.began_unlogged = False
 
-    def job(self, size: prompts.Size, offers: list[Offer]) -> Job:
+    def job(self, size: prompts.Size, offers: list[Offer], usual: Offer | None) -> Job:
         facts = {
             "group": self._group,
             "tokens": size.tokens,
@@ -72,7 +72,7 @@ class Request:
             "first_turn": self.is_first_turn,
             "rated": self.is_rated,
         }
-        return Job(self.caller, facts, self._metadata, offers)
+        return Job(self.caller, facts, self._metadata, offers, usual)
 
     def add(self, attempt: Attempt) -> None:
         for other in self.open_attempts():

@@ -63,13 +63,12 @@ class Routing:
         ]
         if self._is_watching(request):
             return healthy
-        wanted: Offer | None = None
-        if len(offers) == 1:
-            wanted = offers[0]
-        elif not request.is_routed:
+        usual = offers[0] if len(offers) == 1 else None
+        if usual is None and (self._books.wants_baseline or not request.is_routed):
             picked = id_of((await ask_litellm(router.async_get_available_deployment))[0])
-            wanted = next((each for each in offers if each.deployment == picked), offers[0])
-        booking = await self._book(request, request.job(size, offers), wanted)
+            usual = next((each for each in offers if each.deployment == picked), offers[0])
+        wanted = None if request.is_routed and len(offers) > 1 else usual
+        booking = await self._book(request, request.job(size, offers, usual), wanted)
         request.add(Attempt(booking))
         ids = {each.deployment for each in ([wanted] if wanted in booking.offers else booking.offers) if each}
         return [each for each in healthy if id_of(each) in ids]
@@ -92,9 +91,9 @@ class Routing:
         if (offer := next((each for each in offers if each.deployment == id), None)) is None:
             offers = [offer := self._tariffs.offer(proxy_router(), id, body, size, body.get("service_tier"))]
         if self._is_watching(request):
-            booking = self._books.record(request.job(size, offers), offer)
+            booking = self._books.record(request.job(size, offers, offer), offer)
         else:
-            booking = await self._book(request, request.job(size, [offer]), offer)
+            booking = await self._book(request, request.job(size, [offer], offer), offer)
         request.add(Attempt(booking, offer=offer))
 
     async def _book(self, request: Request, job: Job, wanted: Offer | None) -> Booking:
