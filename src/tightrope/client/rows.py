@@ -15,7 +15,7 @@ from uuid import UUID
 import numpy as np
 
 from tightrope.errors import InputError, shown
-from tightrope.problem.checks import finite
+from tightrope.problem.checks import LARGEST_NUMBER, finite
 from tightrope.rows.arguments import CONTEXT_ARRAY, Row
 from tightrope.rows.empty import is_empty
 from tightrope.rows.fields import read_array
@@ -47,6 +47,8 @@ def explained(refusal: str, left_out: Mapping[str, str]) -> str:
 
 
 def _cell(value: Any, column: str) -> Any:
+    if type(value) in (float, bool) and abs(value) <= LARGEST_NUMBER:  # A gateway sends two for each model.
+        return value
     if isinstance(value, Enum):
         value = value.value
     if isinstance(value, np.datetime64) and not is_empty(value):
