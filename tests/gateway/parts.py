@@ -11,6 +11,7 @@ import tightrope as tr
 from tightrope.litellm import callers, judge, prompts
 from tightrope.litellm.layout import Job, Layout
 from tightrope.litellm.offers import Offer, Tariffs
+from tightrope.litellm.requests import Attempt, Request
 from tightrope.litellm.settings import Settings, read_settings
 
 TOOL = {
@@ -83,6 +84,16 @@ def a_baseline_is_sent_only_if_the_problem_names_a_column_and_the_model():
         assert Layout(problem).row(job) == expected | {"offered_a": False, "hold_a": 0}
 
 
+def models_asked_for_together_are_each_priced_alone_whichever_answers_first():
+    answer = litellm.ModelResponse(usage=litellm.Usage(prompt_tokens=10, completion_tokens=20))
+    answer._hidden_params["response_cost"] = 1000  # The other's.
+    request = Request(None, callers.Caller({}, {}), {"model": "a,b"})
+    for price in (1, 2):
+        offer = Offer("", "", 0, 0, 0, 10, reading=price, writing=price)
+        request.add(Attempt(None, task=None, offer=offer, answer=answer))
+    assert [each.known_cost for each in request.attempts] == [30, 60]
+
+
 def a_wrong_setting_is_named():
     assert read_settings({"share": "0.25"}).share == 0.25
     for stated, cause in [
@@ -116,6 +127,7 @@ a_hold_covers_the_dearest_bill()
 a_budget_is_scaled_from_its_own_period_and_the_key_stays_secret()
 a_prompt_is_sent_only_if_the_problem_asks()
 a_baseline_is_sent_only_if_the_problem_names_a_column_and_the_model()
+models_asked_for_together_are_each_priced_alone_whichever_answers_first()
 a_wrong_setting_is_named()
 only_a_verdict_that_begins_with_its_number_counts()
 assert "numba" not in sys.modules

@@ -75,6 +75,8 @@ class Request:
         return Job(self.caller, facts, self._metadata, offers, usual)
 
     def add(self, attempt: Attempt) -> None:
+        # Of models that are asked for together, one may answer before the next is called.
+        attempt.runs_beside_another = "," in str(self._group)
         for other in self.open_attempts():
             if other.answer is None:
                 other.runs_beside_another = attempt.runs_beside_another = True
