@@ -127,7 +127,9 @@ class Routing:
                 503, "tightrope's problem file lists none of this request's models"
             )
         elif declined.is_budget:
-            request.refusal = out_of_money(declined.account, await self._books.funds(job), job.offers)
+            # The judge's refusal goes to the log, which repeats no message; figures would make each one new.
+            funds = {} if request.is_judge else await self._books.funds(job)
+            request.refusal = out_of_money(declined.account, funds, job.offers)
         else:  # A rate limit is what fall-backs are for. Each of them is checked in its turn.
             raise litellm.RateLimitError(f"tightrope: the limit {declined.account} has been reached", "", "")
         raise request.refusal
