@@ -1,6 +1,7 @@
 """What the plug-in adds to a request: the same proxy with it and without it, in turns, one request at a time."""
 
 import json
+import os
 import statistics
 import tempfile
 import time
@@ -16,7 +17,7 @@ from tests.service.cases import in_thread
 from tightrope.drafting.gateway import draft_gateway
 
 PRICES = {f"model-{number}": (number * 1e-6, number * 2e-6) for number in range(1, 7)}
-TURNS, REQUESTS, MOST_MILLISECONDS = 8, 25, 3.0
+TURNS, REQUESTS, MOST_MILLISECONDS = 20, 15, 3.0
 _MODEL_SECONDS, _PAUSE = 0.01, 0.01
 """Work that nobody waits for falls within these, as it does beside a real model."""
 
@@ -33,6 +34,16 @@ def _milliseconds(web: httpx.Client, proxy: Proxy) -> list[float]:
     return times[3:]
 
 
+def _flush_milliseconds(file: Path) -> float:
+    """The service waits for one flush before it answers, so a slow disk shows in the result."""
+    time.sleep(_PAUSE)
+    with file.open("ab", buffering=0) as opened:
+        opened.write(os.urandom(4096))
+        started = time.perf_counter()
+        os.fsync(opened.fileno())
+        return 1000 * (time.perf_counter() - started)
+
+
 def main() -> bool:
     with ExitStack() as started:
         folder = Path(started.enter_context(tempfile.TemporaryDirectory()))
@@ -47,12 +58,17 @@ def main() -> bool:
         web = started.enter_context(httpx.Client(headers={"Authorization": "Bearer sk-a:"}, timeout=60))
         shares = {"without the plug-in": None, "shadow mode": 0, "outside the share": 1e-12, "routing": 1}
         times: dict[str, list[float]] = {name: [] for name in shares}
+        flushes = []
         for _ in range(TURNS):
             for name, share in shares.items():
                 ours.set(url=service.url, share=share or 0, when_away="refuse")
                 times[name] += _milliseconds(web, plain if share is None else ours)
+                flushes.append(_flush_milliseconds(folder / "flushed"))
     medians = {name: statistics.median(each) for name, each in times.items()}
     base = medians["without the plug-in"]
     for name, median in medians.items():
         print(f"{name:20} {median:6.2f} ms  {median - base:+5.2f} ms  {median / base:.2f} times")
+    print(
+        f"A flush to the disk took {statistics.median(flushes):.2f} ms. The load was {os.getloadavg()[0]:.1f}."
+    )
     return max(medians.values()) - base < MOST_MILLISECONDS

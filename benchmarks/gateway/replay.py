@@ -6,6 +6,7 @@ need its database, so its side is simulated: a team is served until it has spent
 
 import asyncio
 import json
+import logging
 import math
 import socket
 import tempfile
@@ -188,6 +189,7 @@ def report(name: str, work: Workload, chosen: np.ndarray) -> tuple[float, int]:
 
 
 def main(requests: int = 12_000) -> bool:
+    logging.getLogger("tightrope").setLevel(logging.ERROR)  # Every budget is meant to run out.
     work = workload(requests)
     names, shuffled = list(work.prices), (work.chance * 1e6).astype(int) % len(work.prices)
     fixed = [own_routing(work, np.full(requests, model)) for model in range(len(names))]
