@@ -7,9 +7,9 @@ const usageOf = (step, action, constraint) => step.actions[action]?.usage[constr
 const tile = (label, figure, note, tone = "") => make(`div.tile.${tone}`, make("small", label), make("b", figure), make("small", note));
 
 /** Each is {text, tone}, and is shown under the action's name. */
-function noticesAbout(action, policy, { job, objective }) {
+function noticesAbout(action, policy, { objective }) {
   if (action in policy.alarms) {
-    return [{ text: `Has got worse, by about ${amount(policy.alarms[action])} in ${objective} a ${job}`, tone: "bad" }];
+    return [{ text: `Has got worse, by about ${amount(policy.alarms[action])} in mean ${objective}`, tone: "bad" }];
   }
   return policy.actions.includes(action) ? [] : [{ text: "No longer in the problem", tone: "" }];
 }
@@ -59,8 +59,8 @@ class ActionsCard {
 
   usage(constraint) {
     return this.terms.isMoney(constraint)
-      ? { title: "Spent", column: "Spent", figure: dollars, axis: inDollars(brief) }
-      : { title: `Usage of ${constraint}`, column: "Usage", figure: amount, axis: brief };
+      ? { title: "Spent", column: "Spent", mean: "Mean bill", figure: dollars, axis: inDollars(brief) }
+      : { title: `Usage of ${constraint}`, column: "Usage", mean: `Usage a ${this.terms.job}`, figure: amount, axis: brief };
   }
 
   tiles(policy) {
@@ -78,7 +78,7 @@ class ActionsCard {
 
   show(policy, colours) {
     const { total } = policy, constraint = this.constraint(policy), jobs = jobsIn(total);
-    const { job, Jobs, Action, action: noun, objective } = this.terms, { title, column, figure, axis } = this.usage(constraint);
+    const { job, Jobs, Action, action: noun, objective } = this.terms, { title, column, mean, figure, axis } = this.usage(constraint);
     const ratings = colours.coloured.map(action => {
       const points = pooledRatings(policy.history, action);
       const note = step => ` (${count(points.get(step).rated)} rated)`;
@@ -109,7 +109,7 @@ class ActionsCard {
         { label: "Rated", cell: action => count(of(action).ratings.count) },
         { label: `Mean ${objective}`, cell: action => meanWithInterval(of(action).ratings) },
         constraint && { label: column, cell: action => figure(usageOf(total, action, constraint)) },
-        constraint && { label: `${column} a ${job}`, cell: action => (of(action).jobs ? figure(usageOf(total, action, constraint) / of(action).jobs) : "–") },
+        constraint && { label: mean, cell: action => (of(action).jobs ? figure(usageOf(total, action, constraint) / of(action).jobs) : "–") },
       ].filter(Boolean), actions.filter((action, i) => i < MOST_ACTIONS || notices(action).length)),
       actions.length > MOST_ACTIONS && make("p.faint", `The ${MOST_ACTIONS} busiest of ${count(actions.length)} ${noun}s.`),
     );
