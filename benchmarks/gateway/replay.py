@@ -38,6 +38,8 @@ from tightrope.service.stores.opening import open_store
 
 TABLE = CHECKOUT.parent / "shared" / "data" / "llm_mmlu_pro.parquet"
 TEAMS, LONGEST_ANSWER, A_SECOND = 40, 1024, 20
+RESERVE = 1.25
+"""A team that steps down keeps this many times what the cheap model is expected to cost."""
 START = datetime(2026, 3, 1, tzinfo=UTC)
 
 
@@ -88,12 +90,12 @@ def workload(requests: int, seed: int = 0) -> Workload:
 
 
 def own_routing(work: Workload, first: np.ndarray, cheap: int | None = None) -> np.ndarray:
-    """The model of each request, or -1. With `cheap`, a team steps down to it when it has only enough left for that."""
+    """The model of each request, or -1. With `cheap`, a team steps down to it once only its reserve is left."""
     left, to_come = work.budgets.copy(), np.bincount(work.team, minlength=TEAMS)
-    chosen, usual = np.full(len(first), -1), work.cost.mean(0)
+    chosen, usual, dearest = np.full(len(first), -1), work.cost.mean(0), work.cost.max(0)
     for request, (team, model) in enumerate(zip(work.team, first, strict=True)):
         to_come[team] -= 1
-        if cheap is not None and left[team] - usual[model] < to_come[team] * usual[cheap]:
+        if cheap is not None and left[team] - dearest[model] < RESERVE * to_come[team] * usual[cheap]:
             model = cheap
         if left[team] > 0:
             chosen[request] = model
@@ -198,7 +200,7 @@ def main(requests: int = 12_000) -> bool:
     own, _ = report("LiteLLM, shuffling the group", work, own_routing(work, shuffled))
     report(f"LiteLLM, the best one model in hindsight: {names[best]}", work, fixed[best])
     report(
-        f"{names[strongest]}, stepping down just in time",
+        f"{names[strongest]}, stepping down at a reserve",
         work,
         own_routing(work, np.full(requests, strongest), best),
     )
