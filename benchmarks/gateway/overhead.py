@@ -1,4 +1,7 @@
-"""What the plug-in adds to a request: the same proxy with it and without it, in turns, one request at a time."""
+"""What the plug-in adds to a request: each goes to a proxy without it, and then to one with it.
+
+Only the pair's difference counts, so a machine whose speed wanders disturbs it little.
+"""
 
 import json
 import os
@@ -17,21 +20,20 @@ from tests.service.cases import in_thread
 from tightrope.drafting.gateway import draft_gateway
 
 PRICES = {f"model-{number}": (number * 1e-6, number * 2e-6) for number in range(1, 7)}
-TURNS, REQUESTS, MOST_MILLISECONDS = 20, 15, 3.0
+SHARES = {"shadow mode": 0, "outside the share": 1e-12, "routing": 1}
+TURNS, REQUESTS, MOST_MILLISECONDS = 5, 40, 3.0
+_WARMING = 3
 _MODEL_SECONDS, _PAUSE = 0.01, 0.01
 """Work that nobody waits for falls within these, as it does beside a real model."""
 
 
-def _milliseconds(web: httpx.Client, proxy: Proxy) -> list[float]:
-    times = []
-    for number in range(REQUESTS + 3):
-        said = json.dumps({"team": "a", "wait": _MODEL_SECONDS, "words": f"word {number} " * 200})
-        body = {"model": "chat", "messages": [{"role": "user", "content": said}], "max_tokens": 100}
-        started = time.perf_counter()
-        web.post(f"{proxy.url}/chat/completions", json=body).raise_for_status()
-        times.append(1000 * (time.perf_counter() - started))
-        time.sleep(_PAUSE)
-    return times[3:]
+def _milliseconds(web: httpx.Client, proxy: Proxy, number: int) -> float:
+    said = json.dumps({"team": "a", "wait": _MODEL_SECONDS, "words": f"word {number} " * 200})
+    body = {"model": "chat", "messages": [{"role": "user", "content": said}], "max_tokens": 100}
+    time.sleep(_PAUSE)
+    started = time.perf_counter()
+    web.post(f"{proxy.url}/chat/completions", json=body).raise_for_status()
+    return 1000 * (time.perf_counter() - started)
 
 
 def _flush_milliseconds(file: Path) -> float:
@@ -56,19 +58,23 @@ def main() -> bool:
         plain.start()
         ours.start(url=service.url)
         web = started.enter_context(httpx.Client(headers={"Authorization": "Bearer sk-a:"}, timeout=60))
-        shares = {"without the plug-in": None, "shadow mode": 0, "outside the share": 1e-12, "routing": 1}
-        times: dict[str, list[float]] = {name: [] for name in shares}
+        pairs: dict[str, list[list[float]]] = {name: [] for name in SHARES}
         flushes = []
         for _ in range(TURNS):
-            for name, share in shares.items():
-                ours.set(url=service.url, share=share or 0, when_away="refuse")
-                times[name] += _milliseconds(web, plain if share is None else ours)
-                flushes.append(_flush_milliseconds(folder / "flushed"))
-    medians = {name: statistics.median(each) for name, each in times.items()}
-    base = medians["without the plug-in"]
-    for name, median in medians.items():
-        print(f"{name:20} {median:6.2f} ms  {median - base:+5.2f} ms  {median / base:.2f} times")
+            for name, share in SHARES.items():
+                ours.set(url=service.url, share=share, when_away="refuse")
+                turn = [
+                    [_milliseconds(web, each, n) for each in (plain, ours)]
+                    for n in range(_WARMING + REQUESTS)
+                ]
+                pairs[name] += turn[_WARMING:]
+                flushes += [_flush_milliseconds(folder / "flushed") for _ in range(3)]
+    added = []
+    for name, times in pairs.items():
+        without, within = map(statistics.median, zip(*times, strict=True))
+        added.append(statistics.median(second - first for first, second in times))
+        print(f"{name:18} {without:6.2f} ms without, {within:6.2f} ms with; it adds {added[-1]:.2f} ms")
     print(
         f"A flush to the disk took {statistics.median(flushes):.2f} ms. The load was {os.getloadavg()[0]:.1f}."
     )
-    return max(medians.values()) - base < MOST_MILLISECONDS
+    return max(added) < MOST_MILLISECONDS
