@@ -21,6 +21,8 @@ from tightrope.problem.gateway import HOLD
 _LAYOUT_SECONDS = 2.0
 """A changed problem file takes a restart of the service, which lasts longer than this."""
 _SECONDS_BETWEEN_TRIES = 0.5
+_SECONDS_FOR_THE_ANSWER = 0.003
+"""A bill waits so long, so that it does not hold up the answer on its way to the caller."""
 _Result = TypeVar("_Result")
 _Send = Callable[[Call[Any]], Awaitable[Any]]
 
@@ -160,6 +162,7 @@ class Books:
     async def _settle(self, booking: Booking, cost: float | None, aliases: Sequence[str]) -> None:
         if booking.id is None or booking.layout is None:
             return
+        await asyncio.sleep(_SECONDS_FOR_THE_ANSWER)
         budgets = booking.layout.budgets.keys() & (await self._wait_for_layout()).budgets.keys()
         bill = calls.settle(booking.id, dict.fromkeys(budgets, cost), aliases)
         try:
