@@ -4,8 +4,9 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from tightrope.client import calls
 from tightrope.client.calls import Call
@@ -20,6 +21,8 @@ from tightrope.problem.gateway import HOLD
 _LAYOUT_SECONDS = 2.0
 """A changed problem file takes a restart of the service, which lasts longer than this."""
 _SECONDS_BETWEEN_TRIES = 0.5
+_SECONDS_FOR_THE_ANSWER = 0.003
+"""A bill waits so long, so that it does not hold up the answer on its way to the caller."""
 _Result = TypeVar("_Result")
 _Send = Callable[[Call[Any]], Awaitable[Any]]
 
@@ -27,6 +30,11 @@ _Send = Callable[[Call[Any]], Awaitable[Any]]
 class DeclinedError(Exception):
     def __init__(self, account: str | None, is_budget: bool, others_fit: bool) -> None:
         self.account, self.is_budget, self.others_fit = account, is_budget, others_fit
+
+
+class Funds(NamedTuple):
+    left: float
+    held: float
 
 
 @dataclass
@@ -46,11 +54,25 @@ class Books:
         self.link, self._most_queued = Link(settings), settings.max_queued
         self._queued: set[asyncio.Task[None]] = set()
         self._layout: Layout | None = None
+        self._stated: object = None
         self._layout_read, self._looking = -math.inf, asyncio.Lock()
 
     @property
     def is_full(self) -> bool:
         return len(self._queued) >= self._most_queued
+
+    @property
+    def wants_baseline(self) -> bool:
+        return self._layout is None or self._layout.baseline_column is not None
+
+    def announce(self, mode: str) -> None:
+        """Say so in the log, once the service has answered with a problem that suits the plug-in."""
+
+        async def when_ready() -> None:
+            await self._wait_for_layout()
+            self.link.warn(f"ready, {mode}, with {self.link.address}")
+
+        self._queue(when_ready())
 
     async def admit(self, job: Job, offer: Offer | None, *, is_judge: bool = False) -> Booking:
         """Hold money for the offer's model or, with None, for the one that the policy chooses."""
@@ -64,6 +86,20 @@ class Books:
             raise DeclinedError(limit, is_budget, bool(list(decision.ranking)))
         offers = [each for each in job.offers if layout.action_of(each) == decision.action]
         return Booking(job, offers, decision.id, layout)
+
+    async def funds(self, job: Job) -> dict[str, Funds]:
+        """Of each hard budget that the job must fit; none if they cannot be read."""
+        found = {}
+        try:
+            layout = await self._read_layout()
+            for name, budget in layout.accounts(layout.row(job)).items():
+                if budget.hard:
+                    account = await self.link.ask(calls.account(name))
+                    found[name] = Funds(account.balance + budget.overdraft, account.held)
+        except (InputError, ServiceError) as error:
+            self.link.warn(f"a refusal could not say what is left: {error}")
+            return {}
+        return found
 
     def record(self, job: Job, offer: Offer) -> Booking:
         """Book a call that goes ahead whatever the service says, and whenever it hears of it."""
@@ -87,7 +123,8 @@ class Books:
     def rate(self, booking: Booking, reward: float) -> None:
         async def send() -> None:
             if booking.id:
-                await self.link.deliver(calls.rate(booking.id, reward, None))
+                with suppress(NotPendingError):  # A user's rating came first, and stands.
+                    await self.link.deliver(calls.rate(booking.id, reward, None))
 
         if not self.is_full:
             self._queue(send(), booking)
@@ -125,6 +162,7 @@ class Books:
     async def _settle(self, booking: Booking, cost: float | None, aliases: Sequence[str]) -> None:
         if booking.id is None or booking.layout is None:
             return
+        await asyncio.sleep(_SECONDS_FOR_THE_ANSWER)
         budgets = booking.layout.budgets.keys() & (await self._wait_for_layout()).budgets.keys()
         bill = calls.settle(booking.id, dict.fromkeys(budgets, cost), aliases)
         try:
@@ -142,9 +180,9 @@ class Books:
 
     async def _read_layout(self) -> Layout:
         if self._layout is None or time.monotonic() - self._layout_read > _LAYOUT_SECONDS:
-            problem = Problem(**(await self.link.ask(calls.statement())).problem)
-            if self._layout is None or problem != self._layout.problem:
-                self._layout = Layout(problem)
+            stated = (await self.link.ask(calls.statement())).problem
+            if self._layout is None or stated != self._stated:
+                self._layout, self._stated = Layout(Problem(**stated)), stated
             self._layout_read = time.monotonic()
         return self._layout
 

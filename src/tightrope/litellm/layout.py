@@ -9,9 +9,9 @@ from tightrope.errors import InputError
 from tightrope.litellm.callers import Caller, as_key
 from tightrope.litellm.offers import Offer
 from tightrope.litellm.prompts import LONGEST_TEXT
-from tightrope.problem import Problem
+from tightrope.problem import Constraint, Problem
 from tightrope.problem.dispatch import key_columns, usage_terms
-from tightrope.problem.gateway import AVAILABLE, HOLD, OTHER
+from tightrope.problem.gateway import AVAILABLE, HOLD, OTHER, budgets_in_dollars
 from tightrope.problem.periods import length_of
 
 _LONGEST_CATEGORY = 256
@@ -27,6 +27,8 @@ class Job(NamedTuple):
     metadata: Mapping[str, Any]
     """What the caller sent. It can be anything."""
     offers: list[Offer]
+    usual: Offer | None = None
+    """LiteLLM's own choice."""
 
 
 class Layout:
@@ -36,10 +38,9 @@ class Layout:
         if problem.may_decline or problem.cost is not None:
             raise InputError("the problem can have neither may_decline nor cost")
         self.problem, self._actions, self._context = problem, set(problem.actions), problem.context
-        self.budgets = {name: each for name, each in problem.constraints.items() if each.late}
-        """The constraints that are billed in dollars."""
-        for name, budget in self.budgets.items():
-            if budget.hold != HOLD or budget.each:
+        self.budgets = {name: problem.constraints[name] for name in budgets_in_dollars(problem)}
+        for name, constraint in problem.constraints.items():
+            if constraint.late and (name not in self.budgets or constraint.each):
                 raise InputError(f'constraints.{name} is late, so it needs hold = "{HOLD}", and no each')
         self._periods = {
             each.allowance: length_of(each.per).mean_seconds if each.on_calendar else None
@@ -47,9 +48,15 @@ class Layout:
             if isinstance(each.allowance, str)
         }
         counted = (usage_terms(problem, name) for name in problem.constraints if name not in self.budgets)
-        named = [problem.sticky, problem.sticky_start, *(term for terms in counted for term in terms)]
+        named = [
+            problem.sticky,
+            problem.sticky_start,
+            problem.rated,
+            *(term for terms in counted for term in terms),
+        ]
         self._facts = {column for column in named if isinstance(column, str)}
         self._keys = key_columns(problem)
+        self.baseline_column = None if problem.baseline in self._actions else problem.baseline
 
     def action_of(self, offer: Offer) -> str:
         return next((name for name in (offer.deployment, offer.model) if name in self._actions), OTHER)
@@ -63,6 +70,9 @@ class Layout:
         row |= {column: as_key(given.get(column)) for column in self._keys}
         for column in self._periods.keys() & caller.budgets.keys():
             row[column] = caller.budgets[column].for_period(self._periods[column])
+        if self.baseline_column:
+            usual = job.usual and self.action_of(job.usual)
+            row[self.baseline_column] = usual if usual in self._actions else None
         holds: dict[str, float] = {}
         for offer in job.offers:
             action = self.action_of(offer)
@@ -72,9 +82,9 @@ class Layout:
             row[HOLD.format(action=action)] = holds.get(action, 0.0)
         return row
 
-    def accounts(self, row: Mapping[str, Any]) -> list[str]:
+    def accounts(self, row: Mapping[str, Any]) -> dict[str, Constraint]:
         """Those that a job's bill goes to."""
-        return [f"{name}[{row[each.by]}]" if each.by else name for name, each in self.budgets.items()]
+        return {f"{name}[{row[each.by]}]" if each.by else name: each for name, each in self.budgets.items()}
 
 
 def _cell(value: Any, kind: str) -> Any:

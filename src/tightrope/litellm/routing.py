@@ -5,26 +5,19 @@ from contextvars import ContextVar
 from typing import Any, NoReturn
 
 import litellm
-from litellm.exceptions import GuardrailRaisedException
 
 from tightrope.errors import InputError, ServiceError
 from tightrope.litellm.books import Booking, Books, DeclinedError
 from tightrope.litellm.layout import Job
 from tightrope.litellm.offers import Offer, Tariffs
 from tightrope.litellm.prompts import size_of
+from tightrope.litellm.refusals import RefusedError, out_of_money
 from tightrope.litellm.requests import Attempt, Request
 from tightrope.litellm.settings import Settings
 
 Deployment = dict[str, Any]
 is_asking_litellm = ContextVar("is_asking_litellm", default=False)
 """While it is set, the plug-in's filter lets every deployment through."""
-
-
-class RefusedError(GuardrailRaisedException):  # type: ignore[misc]
-    """LiteLLM neither retries a guardrail's verdict nor falls back from it."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__("tightrope", message, should_wrap_with_default_message=False, status_code=status)
 
 
 def proxy_router() -> Any:
@@ -70,13 +63,12 @@ class Routing:
         ]
         if self._is_watching(request):
             return healthy
-        wanted: Offer | None = None
-        if len(offers) == 1:
-            wanted = offers[0]
-        elif not request.is_routed:
+        usual = offers[0] if len(offers) == 1 else None
+        if usual is None and (self._books.wants_baseline or not request.is_routed):
             picked = id_of((await ask_litellm(router.async_get_available_deployment))[0])
-            wanted = next((each for each in offers if each.deployment == picked), offers[0])
-        booking = await self._book(request, request.job(size, offers), wanted)
+            usual = next((each for each in offers if each.deployment == picked), offers[0])
+        wanted = None if request.is_routed and len(offers) > 1 else usual
+        booking = await self._book(request, request.job(size, offers, usual), wanted)
         request.add(Attempt(booking))
         ids = {each.deployment for each in ([wanted] if wanted in booking.offers else booking.offers) if each}
         return [each for each in healthy if id_of(each) in ids]
@@ -99,9 +91,9 @@ class Routing:
         if (offer := next((each for each in offers if each.deployment == id), None)) is None:
             offers = [offer := self._tariffs.offer(proxy_router(), id, body, size, body.get("service_tier"))]
         if self._is_watching(request):
-            booking = self._books.record(request.job(size, offers), offer)
+            booking = self._books.record(request.job(size, offers, offer), offer)
         else:
-            booking = await self._book(request, request.job(size, [offer]), offer)
+            booking = await self._book(request, request.job(size, [offer], offer), offer)
         request.add(Attempt(booking, offer=offer))
 
     async def _book(self, request: Request, job: Job, wanted: Offer | None) -> Booking:
@@ -121,7 +113,7 @@ class Routing:
         except ServiceError:
             pass
         else:
-            self._decline(request, declined)
+            await self._decline(request, job, declined)
         if self._settings.when_away == "refuse" or request.is_judge or self._books.is_full:
             request.refusal = RefusedError(
                 503, "tightrope cannot check this request's budgets; try again soon"
@@ -129,17 +121,15 @@ class Routing:
             raise request.refusal
         return self._books.record(job, min(untried, key=lambda offer: offer.typical_cost))
 
-    def _decline(self, request: Request, declined: DeclinedError) -> NoReturn:
+    async def _decline(self, request: Request, job: Job, declined: DeclinedError) -> NoReturn:
         if declined.account is None:
             request.refusal = RefusedError(
                 503, "tightrope's problem file lists none of this request's models"
             )
         elif declined.is_budget:
-            request.refusal = RefusedError(
-                429,
-                f"tightrope: the budget {declined.account} has too little left for this request. "
-                "A lower max_tokens needs less.",
-            )
+            # The judge's refusal goes to the log, which repeats no message; figures would make each one new.
+            funds = {} if request.is_judge else await self._books.funds(job)
+            request.refusal = out_of_money(declined.account, funds, job.offers)
         else:  # A rate limit is what fall-backs are for. Each of them is checked in its turn.
             raise litellm.RateLimitError(f"tightrope: the limit {declined.account} has been reached", "", "")
         raise request.refusal
