@@ -96,6 +96,7 @@ def planner_twin(case, horizon, before):
             (clip(x - h * (slope - push)) - clip(x - h * (slope + push))) / (2 * push) - measured
         )
         s = np.maximum(measured, (0.02 + 1 / t) * np.minimum(h, w / floored))
+        A = functions(row if t == 1 else forecaster.mean + (row - forecaster.mean) / t)[2]
         H = A**2 @ s
         usual, C = abs(A) @ (s * floored) / H, abs(A) / np.sqrt(H)[:, None]
         step = 1 / (H * np.maximum(C @ (s * C.sum(axis=0)), 1))

@@ -206,6 +206,15 @@ def learn(forecast: Forecast, season: Season, cells: Floats, rounds: int) -> boo
 
 
 @inlined
+def mean_with(forecast: Forecast, cells: Floats, out: Floats) -> None:
+    """The mean row, with one more that has not been learned yet."""
+    weight = 1.0 / min(forecast.age[0] + 1, _MEAN_MEMORY)
+    for cell in range(len(cells)):
+        average = forecast.series[cell].average
+        out[cell] = average + weight * (cells[cell] - average)
+
+
+@inlined
 def _trusted_share(trust: Trust) -> float:
     agreement = max(trust.agreement, 0.0)
     return agreement / trust.leads if trust.leads > agreement else 1.0

@@ -41,6 +41,8 @@ class Planner(NamedTuple):
     trimming_order: Ints
     cells: Floats
     expected_row: Floats
+    mean_row: Floats
+    """Empty if usage is the same in every row."""
     by_account: Floats
     known_before: bool
 
@@ -64,6 +66,7 @@ def new_planner(model: Model, start: Floats, stated_season: int | None) -> Plann
         trimming_order=np.array(order if accounts <= _MOST_ACCOUNTS_TRIMMED else [], np.int64),
         cells=np.zeros(cells),
         expected_row=np.zeros(cells),
+        mean_row=np.zeros(cells if model.usage_varies or model.functions.curved_limits else 0),
         by_account=np.zeros(accounts),
         known_before=before,
     )
@@ -150,7 +153,13 @@ def _absorb(policy: Planner, current: Round) -> None:
         targets.note(policy.targets, policy.season, current, k, surprise, age)
     if policy.forecast.age[0] > 0:
         _expect_row(policy, current)
-    response.absorb(policy.response, current, policy.planned_prices, excess, age)
+    measured = response.absorb(policy.response, current, policy.planned_prices, excess, age)
+    # A price's effect goes with the square of the usage, so one odd row must not stand for the run.
+    if len(policy.mean_row):
+        forecast.mean_with(policy.forecast, policy.cells, policy.mean_row)
+        load(current.functions.bound, policy.mean_row)
+    if measured:
+        response.measure_sensitivities(policy.response, current)
 
 
 @inlined

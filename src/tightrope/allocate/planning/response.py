@@ -158,7 +158,8 @@ def _measure_moves(response: Response, current: Round, prices: Floats, rounds: i
 
 
 @kernel
-def _measure_sensitivities(response: Response, current: Round) -> None:
+def measure_sensitivities(response: Response, current: Round) -> None:
+    """Straight after an `absorb` that has measured the moves, with the mean row loaded."""
     root_moves, pushes = response.by_variable[3], response.by_variable[4]
     tangents = tangents_at(current.functions, current.allocation)
     weights, overlap = response.by_account[0], response.by_account[1]
@@ -176,25 +177,32 @@ def _measure_sensitivities(response: Response, current: Round) -> None:
 
 
 @kernel
-def absorb(response: Response, current: Round, prices: Floats, excess: Floats, rounds: int) -> None:
-    """Add a round that was planned at `prices` on the functions as they stand, and had `excess`."""
+def absorb(response: Response, current: Round, prices: Floats, excess: Floats, rounds: int) -> bool:
+    """Add a round that was planned at `prices` on the functions as they stand, and had `excess`.
+
+    Returns whether it measured the moves.
+    """
     weight = _weight(rounds)
     # Responses change slowly, so later on one round in eight is enough, drawn so as not to follow a cycle.
-    if rounds <= 128 or scramble(0, rounds) & 7 == 0:
+    measures = rounds <= 128 or scramble(0, rounds) & 7 == 0
+    if measures:
         share = weight if rounds <= 128 else 8.0 * weight
         _measure_slopes(response, current, prices, rounds, share)
         _measure_moves(response, current, prices, rounds, share)
-        _measure_sensitivities(response, current)
     for i in range(len(current.allocation)):
         response.mean_allocation[i] += weight * (current.allocation[i] - response.mean_allocation[i])
     for k in range(len(prices)):
         response.mean_prices[k] += weight * (prices[k] - response.mean_prices[k])
         response.sensitivities[k].mean_excess += weight * (excess[k] - response.sensitivities[k].mean_excess)
+    return measures
 
 
 @kernel
 def solve(response: Response, current: Round, wanted: Floats, rounds: int) -> None:
-    """Move `base_prices` towards those at which the mean round's excess is `wanted`, by accelerated ascent."""
+    """Move `base_prices` towards those at which the mean round's excess is `wanted`, by accelerated ascent.
+
+    The mean row must be loaded.
+    """
     functions, mean, prices = current.functions, response.mean_allocation, response.base_prices
     slope, point = response.by_variable[0], response.by_variable[1]
     ahead, unexplained, limit = response.by_account[0], response.by_account[1], response.by_account[2]
