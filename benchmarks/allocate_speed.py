@@ -3,7 +3,8 @@
 Ten front ends route work to ten data centres. Each front end must forward its arrivals, and each centre
 must serve what it is sent. Routing and serving have quadratic costs; prices and arrivals follow a cycle.
 
-A second problem, with a sparse matrix of limits, grows from 1,000 to 100,000 variables.
+A second problem, with a sparse matrix of limits, grows from 1,000 to 100,000 variables. A third is a
+battery, beside the policy `mpc`.
 """
 
 from collections.abc import Callable
@@ -13,10 +14,12 @@ import numpy as np
 import scipy.sparse
 
 import tightrope as tr
+from benchmarks.look_ahead import speed_beside_mpc
 from benchmarks.timing import Comparison, best_of
 from tightrope.allocate.building import new_policy
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
+from tightrope.research.scenarios import battery
 
 SITES = 10
 ROUNDS = 2016
@@ -67,7 +70,12 @@ def measure() -> list[Comparison]:
     for name, ours, target in (("decide + learn", call_by_call, 100), ("fused replay", fused, 300)):
         ours_us, peer_us = best_of(ours, resolve)
         comparisons.append(Comparison(f"allocate (110, 20), {name}", ours_us, PEER, peer_us, target))
-    return comparisons + measure_growth()
+    return [*comparisons, *measure_battery(), *measure_growth()]
+
+
+def measure_battery() -> list[Comparison]:
+    scenario = battery.generate(rounds=2_400)
+    return speed_beside_mpc("battery", scenario.problem, scenario.table)
 
 
 def measure_growth() -> list[Comparison]:

@@ -79,6 +79,15 @@ def test_a_demand_that_cannot_be_met_gets_everything_at_a_finite_price():
     assert np.isfinite(engine.statements()["demand"].price)
 
 
+@pytest.mark.parametrize("hard", [False, True])
+def test_a_spell_of_demand_that_cannot_be_met_does_no_lasting_harm(hard):
+    table, demand = market(), {"demand": tr.AtLeast("demand", usage=1, hard=hard)}
+    table["demand"][100:200] = 25
+    engine, path = run(serving(known="before", constraints=demand), table)
+    assert path.sum() == pytest.approx(table["demand"].sum(), rel=0.05)
+    assert engine.statements()["demand"].price < 100
+
+
 @pytest.mark.parametrize("season", [0, 24, 168])
 def test_a_season_is_found_and_not_invented(season):
     engine, _ = run(serving(), market(season))

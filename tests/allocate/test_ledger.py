@@ -144,8 +144,10 @@ def test_a_resumed_run_equals_a_straight_one(tmp_path, policy, known):
 
 def test_changes_and_explanations(tmp_path):
     planner, row = tr.Allocator.from_problem(problem()), {"price_a": 3, "price_b": 4, "demand": 15}
+    idle = tr.Allocator.from_problem(problem(policy={"name": "vqb", "start": {"a": 0, "b": 1}}))
+    assert idle.decide(row, time="2026-03-02T09:00", explain=True).explanation.moved_by == ("demand",)
     decision = planner.decide(row, time="2026-03-02T09:00", explain=True)
-    assert decision.explanation.moved_by == ("demand",)
+    assert decision.explanation.moved_by == ()
     assert decision.explanation.marginal_cost == {"a": 3, "b": 4}
     reasons = planner.decide(row, time="2026-03-02T10:00", explain=True).explanation
     work, fuel = reasons.prices.values()
@@ -176,3 +178,4 @@ def test_datacentres_with_a_deadline(shared):
     # The figure depends a little on what is played in the 771 hours that are impossible alone.
     assert result.yardsticks["resolve_this_round"].objective == pytest.approx(4_187_849, rel=1e-4)
     assert result.constraints["demand"].worst_shortfall == 0
+    assert result.objective < result.yardsticks["mpc"].objective < 1.064 * result.hindsight

@@ -24,7 +24,7 @@ from tightrope.errors import UnfitError
 from tightrope.research.allocate.parts import sphere
 from tightrope.research.scenarios import ridge_log
 
-PUBLISHED = sorted(set(POLICIES.names()) - {"auto", "vqb"})
+PUBLISHED = sorted(set(POLICIES.names()) - {"auto", "vqb", "mpc"})
 FOR_FIXED_LIMITS = ("yu-neely", "qiu-wei")
 
 

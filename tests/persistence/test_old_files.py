@@ -55,6 +55,11 @@ def new_policies():
             reward_timeout="3d",
         ),
         "allocate-auto": tr.Allocator(**regions, horizon=500),
+        "allocate-stocks": tr.Allocator(
+            {"east": {"max": 10, "whole": True}, "west": (0, 10)},
+            cost=tr.Cost(linear="price_{variable}", start_up=1),
+            constraints={"demand": tr.AtLeast("demand", usage=1, due=3, capacity=4, penalty=20)},
+        ),
         "vqb": tr.Allocator(**regions, policy={"name": "vqb", "schedule": 1}),
         "allocate-functions": tr.Allocator(
             tr.Ball(2, radius=3), cost="loss", constraints={"size": tr.AtMost(1, usage=1)}, functions=["loss"]
@@ -131,7 +136,7 @@ def write_present_format(folder):
 FIRST_IN = dict.fromkeys(
     ["dispatch-auto", "pessimistic-optimistic", "allocate-auto", "vqb", "allocate-functions"], 1
 )
-FIRST_IN["dispatch-keys"] = 2
+FIRST_IN["dispatch-keys"] = FIRST_IN["allocate-stocks"] = 2
 
 
 @pytest.mark.parametrize(

@@ -78,7 +78,6 @@ def test_it_raises_a_dispatchers_errors(serve, monkeypatch):
     for error, reason, name, token in [
         (tr.InputError, "no policy 'rooter'", "rooter", None),
         (tr.ServiceError, "token", "router", "wrong"),
-        (tr.ServiceError, "not that of a served dispatch policy", "planner", None),
     ]:
         with tr.Client(service.url, name, token=token) as client, pytest.raises(error, match=reason):
             client.decide()

@@ -11,7 +11,7 @@ from time import time
 import pytest
 
 from benchmarks.service.processes import Process
-from tests.service.cases import FOR_THE_RUN
+from tests.service.cases import FOR_THE_RUN, PLANNER
 from tests.service.mocks import Lossy, serving
 
 pytestmark = pytest.mark.skipif(
@@ -52,7 +52,7 @@ def test_the_packed_client_is_typed_as_the_service_is_and_counts_each_call_once(
     """It is one test, so that parallel workers do not each install the tools."""
     project, tools = install(tmp_path)
     tokens = {"token": "the-token-for-everything", "scoped_tokens": {"TIGHTROPE_READ_TOKEN": "reader"}}
-    service = serve(**tokens, router=FOR_THE_RUN, lossy=FOR_THE_RUN)
+    service = serve(**tokens, router=FOR_THE_RUN, lossy=FOR_THE_RUN, planner=PLANNER)
     check_types(project, tools, service.get("/openapi.json"))
 
     echo.script = [

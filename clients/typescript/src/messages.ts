@@ -66,6 +66,24 @@ export interface PastDecision<Action extends string = string> {
   suggested: Action | null;
 }
 
+/** By column, its next values. `null` leaves one to the policy's own forecast. For a domain, each is a list. */
+export type Ahead = Readonly<Record<string, ArrayLike<number | null | ArrayLike<number | null>>>>;
+
+/** Why an allocation is what it is. */
+export interface Explanation {
+  prices: Record<string, number>;
+  marginal_cost: Record<string, number> | number[] | null;
+  priced_usage: Record<string, number> | number[] | null;
+  /** The accounts whose hard limits moved the policy's choice. */
+  moved_by: string[];
+}
+
+export interface Allocation<Amounts = Record<string, number>> {
+  id: string;
+  allocation: Amounts;
+  explanation?: Explanation;
+}
+
 export interface Account {
   allowance: number;
   used: number;

@@ -156,8 +156,8 @@ function parsed(text: string): Record<string, unknown> | null {
 
 function decoded(answer: Answer): object {
   const result = parsed(answer.text);
-  if (result && !("allocation" in result)) return result;
-  throw new ServiceError("the answer is not that of a served dispatch policy", answer.status);
+  if (result) return result;
+  throw new ServiceError("the answer is not that of a served policy", answer.status);
 }
 
 function refusal({ status, text }: Answer): Error {

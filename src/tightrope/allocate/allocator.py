@@ -1,5 +1,6 @@
 """The allocator that a program calls, one round at a time."""
 
+import logging
 import math
 import os
 from collections.abc import Mapping
@@ -14,8 +15,18 @@ from tightrope.allocate.building import new_policy
 from tightrope.allocate.callables import Callables
 from tightrope.allocate.changes import changed
 from tightrope.allocate.explanation import bound_margins, explanation
+from tightrope.allocate.policies.vqb import starvation
 from tightrope.allocate.saving import snapshot
-from tightrope.allocate.step.engine import NEEDS_PERIOD, PLAYED, Engine, OpenDecision, foresee
+from tightrope.allocate.step.ahead import read_given
+from tightrope.allocate.step.engine import (
+    NEEDS_PERIOD,
+    NO_ROOM,
+    PLAYED,
+    Engine,
+    OpenDecision,
+    foresee,
+    foresee_ahead,
+)
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError, NotPendingError, needing_extra, shown
 from tightrope.jit.kernels import is_compiled
@@ -30,6 +41,9 @@ from tightrope.problem.statement import as_problem
 from tightrope.runtime.control import opened
 from tightrope.runtime.live import LivePolicy
 from tightrope.types import AllocationDecision as Decision
+
+_log = logging.getLogger("tightrope")
+_FIRST_CHECK = 256
 
 
 def _new_engine(problem: Problem) -> Engine:
@@ -47,7 +61,8 @@ class Allocator(LivePolicy[Engine]):
     Parameters
     ----------
     variables
-        Each variable's `(min, max)` by name; or a `Box`, `Simplex`, `Ball` or `Product`.
+        Each variable's `(min, max)` by name, or a table with `min`, `max` and `whole`;
+        or a `Box`, `Simplex`, `Ball` or `Product`.
     cost
         What a round costs; nothing, if not given.
     constraints
@@ -59,7 +74,7 @@ class Allocator(LivePolicy[Engine]):
     policy
         A name, or a table with `name` and settings. "auto" if not given.
     **keys
-        Any other key of a problem file, such as `forecast`.
+        Any other key of a problem file, such as `ahead`.
 
     Examples
     --------
@@ -135,6 +150,7 @@ class Allocator(LivePolicy[Engine]):
     def _claim(self) -> None:
         super()._claim()
         self._id_prefix, self._issued = f"{self._issuer:016x}", 0
+        self._next_check = _FIRST_CHECK
 
     def _after_fork(self) -> None:
         super()._after_fork()
@@ -149,6 +165,8 @@ class Allocator(LivePolicy[Engine]):
         self._model, self._engine = engine.model, engine
         self._names = None if in_arrays(problem) else items_of(problem)
         self._cells = np.full(engine.model.row.width, math.nan)
+        self._has_ahead = True
+        """May the engine hold values from an earlier call's `ahead`?"""
         self._callables = Callables(engine.model) if problem.functions else None
         self._interruptible = not is_compiled(engine.state)
         # A policy of the user's own must be asked only once, and has no prices that could be restored.
@@ -165,7 +183,12 @@ class Allocator(LivePolicy[Engine]):
         return snapshot(engine)
 
     def decide(
-        self, row: Mapping[str, Any] | None = None, *, time: Time | None = None, explain: bool = False
+        self,
+        row: Mapping[str, Any] | None = None,
+        *,
+        time: Time | None = None,
+        explain: bool = False,
+        ahead: Mapping[str, Any] | None = None,
     ) -> Decision:
         """This round's allocation. Until `learn` ends the round, the same decision is returned again.
 
@@ -178,6 +201,9 @@ class Allocator(LivePolicy[Engine]):
             When the round is, in place of the clock, for calendar limits.
         explain
             Add the prices, each variable's marginal cost and priced usage, and any hard limit that acted.
+        ahead
+            By column, a list of its next values, known or forecast. They begin with the next round; with
+            `known="after"`, with this one. They serve only this decision.
 
         Examples
         --------
@@ -194,26 +220,37 @@ class Allocator(LivePolicy[Engine]):
             if on_wall_clock := time is None and engine.on_calendar:
                 now = wall_clock()
             if self._interruptible or engine.on_wall_clock is not on_wall_clock:
-                return self._atomically(partial(self._decide, row, now, on_wall_clock, explain))
-            return self._decide(row, now, on_wall_clock, explain)
+                return self._atomically(partial(self._decide, row, now, on_wall_clock, explain, ahead))
+            return self._decide(row, now, on_wall_clock, explain, ahead)
 
     def _decide(
-        self, row: Mapping[str, Any] | None, now: float | None, on_wall_clock: bool, explain: bool
+        self,
+        row: Mapping[str, Any] | None,
+        now: float | None,
+        on_wall_clock: bool,
+        explain: bool,
+        ahead: Mapping[str, Any] | None,
     ) -> Decision:
         engine = self._engine
+        takes_ahead = (ahead is not None or self._has_ahead) and engine.open_decision is None
+        if takes_ahead:
+            self._has_ahead = True
+            engine.state.current.ahead.counts[:] = 0
+            read_given(self._model, {} if ahead is None else ahead, engine.state.current.ahead)
         prices = engine.state.policy.prices.copy() if explain else None
         if self._choose_blind is None:
             self._play(row, now, 'with known = "before", decide')
-            engine.on_wall_clock = on_wall_clock
+            engine.on_wall_clock, self._has_ahead = on_wall_clock, ahead is not None
             return self._decision(self._new_id(), prices)
         if row is not None and not engine.problem.forecast:
             raise InputError(
                 'decide takes no row, since known = "after": give it to learn, or set known = "before"'
             )
         if (decision := engine.open_decision) is None:
-            if engine.problem.forecast:
+            if engine.problem.forecast or takes_ahead:
                 self._foresee(row)
             self._choose_blind()
+            self._has_ahead = ahead is not None
             engine.on_wall_clock, self._inherited = on_wall_clock, None
             engine.open(decision := OpenDecision(self._new_id(), now))
         elif decision is self._inherited:
@@ -269,7 +306,9 @@ class Allocator(LivePolicy[Engine]):
         while status != PLAYED:
             if status >= 0:
                 raise self._model.not_convex(status, self._cells[status])
-            if status == NEEDS_PERIOD:
+            if status == NO_ROOM:
+                self._model.check_bounds(self._cells[None])
+            elif status == NEEDS_PERIOD:
                 self._note_jump(time)
                 self._engine.open_periods(time)
             else:
@@ -295,10 +334,16 @@ class Allocator(LivePolicy[Engine]):
                 and not allowed.least <= value <= allowed.most
             ):
                 raise model.not_convex(allowed.cell, value)
+        foresee_ahead(self._engine.state.current)
         foresee(self._engine.state, forecasts)
 
     def _new_id(self) -> str:
         self._issued += 1
+        if self._issued == self._next_check:
+            state = self._engine.state
+            if warning := starvation(self._engine.problem, state.policy, state.current):
+                _log.warning("%s", warning)
+            self._next_check *= 0 if warning else 2
         return f"{self._id_prefix}-{self._issued}"
 
     def _decision(self, id: str, prices: Floats | None) -> Decision:

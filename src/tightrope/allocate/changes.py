@@ -1,16 +1,17 @@
 """Moving a live engine to a changed problem, with all that it has spent and learned."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tightrope.allocate.building import new_policy
+from tightrope.allocate.planning.look_ahead import LookAhead
 from tightrope.allocate.planning.planner import Planner
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError
-from tightrope.jit.state import carry_over
+from tightrope.jit.state import carry_over, history
 from tightrope.ledger.changes import check_accounts_still_fit, refuse_change
 from tightrope.problem import Problem, values
 from tightrope.problem.allocate import in_arrays, per_variable
@@ -31,10 +32,11 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     redrawn = old.variables != problem.variables or tuple(items_of(old)) != tuple(items_of(problem))
     if engine.open_decision is not None and (redrawn or new.on_calendar > engine.on_calendar):
         raise InputError("learn from the open decision before changing variables or adding a calendar limit")
-    carry_over(
-        engine.state, new.state, {axis: (names, axes[axis]) for axis, names in _axes(engine.model).items()}
-    )
+    _carry_over(engine, new, {axis: (names, axes[axis]) for axis, names in _axes(engine.model).items()})
     new.state.redrawn[0] |= redrawn
+    if redrawn or _reach(old) != _reach(problem):
+        for _, seen, _ in history(new.state.current.reserves):
+            seen[:] = 0
     if (
         isinstance(planner := new.state.policy, Planner)
         and planner.season.cycle[0].length > planner.season.longest
@@ -53,6 +55,22 @@ def changed(engine: Engine, problem: Problem) -> Engine:
     if redrawn or _axes(engine.model) != axes:
         new.restore_points = ()
     return new
+
+
+def _carry_over(old: Engine, new: Engine, names: Mapping[str, tuple[Sequence[str], Sequence[str]]]) -> None:
+    """A change may give `auto` something to look ahead for, or take that away."""
+    was, now = old.state, new.state
+    if isinstance(was.policy, Planner) and isinstance(now.policy, Planner):
+        before, after = was.policy.ahead, now.policy.ahead
+        if isinstance(before, LookAhead) and isinstance(after, LookAhead):
+            carry_over(before._replace(outlook=None), after._replace(outlook=None), names)  # type: ignore[arg-type]
+            # Its rings keep their meaning only at the same length; and a new column has no past.
+            if before.outlook.usual.shape[1] == after.outlook.usual.shape[1] and {*names["cell"][1]} <= {
+                *names["cell"][0]
+            }:
+                carry_over(before.outlook, after.outlook, names)
+        was, now = (each._replace(policy=each.policy._replace(ahead=None)) for each in (was, now))  # type: ignore[attr-defined]
+    carry_over(was, now, names)
 
 
 def _axes(model: Model) -> dict[str, Sequence[str]]:
@@ -77,6 +95,11 @@ def _check_history_still_fits(old: Problem, new: Problem) -> None:
         if _usage(old) != _usage(new):
             refuse_change(f"with {old.policy.name}, the constraints' usage")
     check_accounts_still_fit(old, new)
+
+
+def _reach(problem: Problem) -> dict[str, object]:
+    """What the worst rows seen were measured under."""
+    return {name: (values.plain(each.usage), each.due) for name, each in problem.constraints.items()}
 
 
 def _usage(problem: Problem) -> dict[str, object]:

@@ -27,13 +27,18 @@ class AllocateControl(Control[Allocator]):
         self.policy._read_row(row)
 
     def restore(
-        self, id: str, row: Mapping[str, Any] | None, allocation: Sequence[float], now: float
+        self,
+        id: str,
+        row: Mapping[str, Any] | None,
+        allocation: Sequence[float],
+        now: float,
+        ahead: Mapping[str, Any] | None = None,
     ) -> None:
         """Book a recorded decision under its own id, whatever the policy would choose now."""
         engine = self.policy._engine
         engine.state.recorded[:] = allocation
         try:
-            self.policy._decide(row, self.time_if_needed(now), False, False)
+            self.policy._decide(row, self.time_if_needed(now), False, False, ahead)
         finally:
             engine.state.recorded[:] = math.nan
         if engine.open_decision is not None:

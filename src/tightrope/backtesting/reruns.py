@@ -134,9 +134,10 @@ def _allowance_cells(replay: Replay, name: str) -> list[int] | None:
         return []
     if not columns.isdisjoint(problem.forecast):
         return None
+    unlisted = problem.replace(ahead=None) if problem.ahead else problem
     own, others = (
         [field for field in replay.row_of(stated).fields if field.column in columns and not field.optional]
-        for stated in (problem, _with_allowance(problem, name, 0.0))
+        for stated in (problem, _with_allowance(unlisted, name, 0.0))
     )
     return None if others else [field.start + at for field in own for at in range(field.width)]
 

@@ -84,6 +84,8 @@ class Measures:
     constraint_variation_is_exact: bool
     """If not, it is an upper bound."""
     constraints: dict[str, AccountMeasures]
+    lost: dict[str, float] = field(default_factory=dict)
+    """For each account with a `penalty`, the shortfall that was paid for and never made up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +100,8 @@ class Result:
         The best total with every outcome known; None if no plan meets the limits.
     yardsticks
         For dispatch "best_fixed_mix" and "offline_model"; for allocate "resolve_last_round", or with
-        `known="before"` "resolve_this_round". One that cannot meet the limits at all is left out.
+        `known="before"` "resolve_this_round", and where it pays to look ahead "mpc".
+        One that cannot meet the limits at all is left out.
     constraints
         Each account at the end of the run. Those of keys, such as "team[search]", come last.
     keys

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightrope.backtesting.outcomes import Outcomes
 from tightrope.backtesting.result import Result, Yardstick, allowance_of, trace_of
@@ -34,11 +36,17 @@ def sampled_rounds(result: Result, numbers_per_round: int) -> Ints:
 
 
 def scored(
-    problem: Problem, result: Result, objective: Floats, mean_usage: Floats, allowances: Floats | None = None
+    problem: Problem,
+    result: Result,
+    objective: Floats,
+    mean_usage: Floats,
+    allowances: Floats | None = None,
+    gross: NDArray[Any] | None = None,
 ) -> Rule:
     """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round.
 
-    `allowances` has the totals of the constraints with `by` or `rolling`.
+    `allowances` has the totals of the constraints with `by` or `rolling`. `gross` has the sizes of the amounts that
+    each usage is the net of, whose rounding is no shortfall.
     """
     shortfall = {}
     for k, (terms, usage) in enumerate(zip(accounts_of(problem), mean_usage.tolist(), strict=True)):
@@ -50,7 +58,7 @@ def scored(
         )
         excess = rule.sign * (usage * result.rounds - allowance)
         behind = (abs(excess) if isinstance(rule, Exactly) else excess) - rule.overdraft
-        if behind > 1e-8 * abs(allowance):
+        if behind > 1e-8 * max(abs(allowance), 0.0 if gross is None else gross[k] * result.rounds):
             shortfall[terms.name] = behind
     total, count = float(objective.mean()) * result.rounds + 0.0, len(objective)
     if count == 1:

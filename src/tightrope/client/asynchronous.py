@@ -117,8 +117,13 @@ class AsyncClient:
         return (await self._make(calls.status())).pending
 
     @_as_in_client
-    async def decide(self, row: Row | None = None, *, explain: bool = False) -> Decision:
-        return await self._make(calls.decide(row, explain), lambda decision: [decision])
+    async def decide(
+        self, row: Row | None = None, *, explain: bool = False, ahead: Mapping[str, Any] | None = None
+    ) -> Any:
+        # An allocation holds nothing, and cannot be cancelled.
+        return await self._make(
+            calls.decide(row, explain, ahead), lambda made: [made] if isinstance(made, Decision) else []
+        )
 
     @_as_in_client
     async def decide_many(self, rows: Iterable[Row], *, explain: bool = False) -> list[Decision]:
@@ -159,7 +164,7 @@ class AsyncClient:
     async def learn(
         self,
         id: str,
-        reward: float | None = None,
+        reward: float | Mapping[str, Any] | None = None,
         *,
         cost: float | None = None,
         usage: Usage | None = None,

@@ -125,9 +125,9 @@ class Attempts(Generic[Result]):
         """The result, or None if the call is worth another try. A refusal is raised."""
         if answer.status < 300:
             try:
-                return msgspec.json.decode(answer.body, type=self._call.answer)
+                return self._call.decoded(answer.body)
             except msgspec.DecodeError as error:
-                raise ServiceError(f"the answer is not that of a served dispatch policy: {error}") from None
+                raise ServiceError(f"the answer is not that of a served policy: {error}") from None
         if answer.status not in _WORTH_RETRYING:
             raise self._refusal(answer)
         self._cause = str(self._refusal(answer))

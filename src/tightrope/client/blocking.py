@@ -2,7 +2,7 @@
 
 import time as clock
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Self
+from typing import Any, Self
 
 import httpx
 
@@ -19,7 +19,7 @@ from tightrope.types import AccountStatement, Decision
 
 
 class Client:
-    """One served dispatch policy. It is safe to share between threads, and to inherit through a fork.
+    """One served policy. It is safe to share between threads, and to inherit through a fork.
 
     Each write has an idempotency key of its own, and is sent again with it until it is answered, so that it
     counts once. After `timeout` seconds with no answer, `ServiceError` is raised: the write may have happened.
@@ -67,17 +67,23 @@ class Client:
     def pending(self) -> int:
         return self._make(calls.status()).pending
 
-    def decide(self, row: Row | None = None, *, explain: bool = False) -> Decision:
-        """Choose an action for one job, and pay or hold its usage.
+    def decide(
+        self, row: Row | None = None, *, explain: bool = False, ahead: Mapping[str, Any] | None = None
+    ) -> Any:
+        """Choose an action for one job, and pay or hold its usage; or choose one round's allocation.
+
+        The answer is what a `Dispatcher` or an `Allocator` would give.
 
         Parameters
         ----------
         row
             The job's values, by column.
         explain
-            Whether a decision carries each action's `Option`.
+            Whether a decision carries each action's `Option`, or an allocation its reasons.
+        ahead
+            For allocate: by column, its next values.
         """
-        return self._make(calls.decide(row, explain))
+        return self._make(calls.decide(row, explain, ahead))
 
     def decide_many(self, rows: Iterable[Row], *, explain: bool = False) -> list[Decision]:
         """Decide several jobs in order. If one row is bad, none is decided.
@@ -164,13 +170,15 @@ class Client:
     def learn(
         self,
         id: str,
-        reward: float | None = None,
+        reward: float | Mapping[str, Any] | None = None,
         *,
         cost: float | None = None,
         usage: Usage | None = None,
         final: bool = True,
     ) -> None:
         """Give a decision its feedback. Parts add up until one is `final`.
+
+        For an allocate policy, call it as `learn(id, row)`, with the round's row and nothing else.
 
         Parameters
         ----------

@@ -1,8 +1,10 @@
 """Each call of a client, checked and put as a request to one policy."""
 
 import math
+import re
 import time as clock
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from datetime import UTC, date
 from typing import Any, Generic, TypeVar
 from urllib.parse import quote, urlencode
@@ -11,7 +13,7 @@ from uuid import uuid4
 import msgspec
 import numpy as np
 
-from tightrope.client.rows import sendable
+from tightrope.client.rows import next_values, sendable
 from tightrope.errors import InputError
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.problem import checks
@@ -20,10 +22,11 @@ from tightrope.rows import arguments
 from tightrope.rows.arguments import Row, Usage
 from tightrope.rows.fields import read_number
 from tightrope.service import messages
-from tightrope.types import AccountStatement, Decision
+from tightrope.types import AccountStatement, AllocationDecision, Decision
 
 Result = TypeVar("Result")
 
+_ALLOCATION_ID = re.compile("[0-9a-f]{16}-[0-9]+")
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
@@ -43,6 +46,33 @@ class Call(Generic[Result]):
         if len(self.content) > messages.LARGEST_BODY:
             raise InputError(f"a request can be at most {messages.LARGEST_BODY // 2**20} MB")
 
+    def decoded(self, body: bytes) -> Result:
+        return msgspec.json.decode(body, type=self.answer)
+
+
+class Deciding(Call[Any]):
+    """Only the answer tells whether the policy dispatches or allocates."""
+
+    def decoded(self, body: bytes) -> Decision | AllocationDecision:
+        try:
+            return msgspec.json.decode(body, type=Decision)
+        except msgspec.ValidationError:
+            if b'"allocation"' not in body:
+                raise
+        made = msgspec.json.decode(body, type=messages.Allocated)
+        if why := made.explanation or None:
+            why = replace(
+                why,
+                marginal_cost=_by_variable(why.marginal_cost),
+                priced_usage=_by_variable(why.priced_usage),
+            )
+        return AllocationDecision(made.id, _by_variable(made.allocation), why)
+
+
+def _by_variable(figures: Any) -> Any:
+    """As the library gives them: for a domain, an array."""
+    return np.array(figures, float) if isinstance(figures, list) else figures
+
 
 class Decisions(msgspec.Struct):
     decisions: list[Decision]
@@ -52,13 +82,16 @@ def status() -> Call[messages.Status]:
     return Call("GET", "", None, messages.Status)
 
 
-def decide(row: Row | None, explain: bool) -> Call[Decision]:
+def decide(row: Row | None, explain: bool, ahead: Mapping[str, Any] | None = None) -> Call[Any]:
     left_out: dict[str, str] = {}
-    body = {
+    body: dict[str, Any] = {
         "row": None if row is None else sendable(row, left_out),
         "explain": checks.flag("explain", explain),
     }
-    return Call("POST", "/decisions", body, Decision, left_out)
+    if ahead is not None:
+        columns = checks.table("ahead", ahead).items()
+        body["ahead"] = {column: next_values(values, f"ahead.{column}") for column, values in columns}
+    return Deciding("POST", "/decisions", body, Decision, left_out)
 
 
 def decide_many(rows: Iterable[Row], explain: bool) -> Call[Decisions]:
@@ -126,6 +159,12 @@ def delete_key(account: str) -> Call[messages.Done]:
 
 
 def learn(id: str, reward: Any, cost: Any, usage: Usage | None, final: bool) -> Call[messages.Done]:
+    if isinstance(id, str) and _ALLOCATION_ID.fullmatch(id):
+        if cost is not None or usage is not None or not (reward is None or isinstance(reward, Mapping)):
+            raise InputError("an allocation's feedback has only the round's row")
+        left_out: dict[str, str] = {}
+        sent = {"row": None if reward is None else sendable(reward, left_out)}
+        return Call("POST", f"/decisions/{id}/feedback", sent, messages.Done, left_out)
     body = {**_outcome(reward, cost, usage), "final": checks.flag("final", final)}
     return Call("POST", f"{_decision(id)}/feedback", body, messages.Done)
 

@@ -35,6 +35,17 @@ def sendable(row: Row, left_out: dict[str, str]) -> dict[str, Any]:
     return cells
 
 
+def next_values(values: Any, key: str) -> list[Any]:
+    """One column of `ahead`: numbers, or for a domain arrays of them."""
+    if (
+        isinstance(values, str | bytes | Mapping)
+        or not hasattr(values, "__len__")
+        or getattr(values, "ndim", 1) == 0
+    ):
+        raise InputError(f"{key} must be a list of the column's next values, not {shown(values)}")
+    return [_cell(value, f"{key}[{lead}]") for lead, value in enumerate(values)]
+
+
 def explained(refusal: str, left_out: Mapping[str, str]) -> str:
     """The service's refusal, with the true reason if it is about a column that was left out."""
     which_row, missing, rest = refusal.partition("the row has no column ")

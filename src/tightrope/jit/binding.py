@@ -44,6 +44,14 @@ def load(bound: Bound, cells: Floats) -> None:
         bound.values[sources[i, 0], sources[i, 1]] = cells[sources[i, 2]]
 
 
+@inlined
+def unload(bound: Bound, cells: Floats) -> None:
+    """Write the cells that were last loaded."""
+    sources = bound.sources
+    for i in range(len(sources)):
+        cells[sources[i, 2]] = bound.values[sources[i, 0], sources[i, 1]]
+
+
 def load_all(bound: Bound, table: Floats) -> Floats:
     """The values for every row of a table of cells, shaped (row, line, position). Do not write to them."""
     values = np.broadcast_to(bound.values, (len(table), *bound.values.shape))

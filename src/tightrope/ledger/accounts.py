@@ -16,7 +16,8 @@ from tightrope.ledger import sums
 from tightrope.ledger.calendar import EARLIEST, LATEST
 from tightrope.ledger.sums import Sum
 from tightrope.persistence.parts import added, require, stored
-from tightrope.problem.constraints import AccountTerms, Constraint, Exactly
+from tightrope.problem.checks import at_most_so_many
+from tightrope.problem.constraints import LONGEST_DUE, AccountTerms, Constraint, Exactly
 from tightrope.problem.periods import length_of
 
 CLOSINGS_KEPT = 64
@@ -27,6 +28,7 @@ CLOSINGS_KEPT = 64
 ROUNDING = 2.0**-51
 _MOST_TOLERATED = 2.0**-20
 """Of one allowance, however much has moved."""
+_MOST_DEADLINES = 20_000_000
 BUCKETS = 40
 """Of a rolling window, which is one bucket shorter."""
 
@@ -47,6 +49,11 @@ class Rule:
     """The mean seconds in a period or window."""
     keyed: bool
     """Is it the seat of a constraint with `by`?"""
+    capacity: float
+    decay: float
+    has_deadlines: bool
+    penalty: float
+    """0 if a shortfall is owed."""
 
 
 class Account:
@@ -90,6 +97,12 @@ class Account:
     planned_usage: float
     chosen_usage: float
     """The means of what its price was set for a job to use, and of what the chosen action did use."""
+    not_due: float
+    """The allowance whose deadline is still to come. The balance may be behind by that much more."""
+    deadlines: int
+    """How many rounds ahead the last of those deadlines is."""
+    lost: float
+    """The shortfall that a penalty has paid for."""
     balance_sum: Sum
     used_sum: Sum
     held_sum: Sum
@@ -125,6 +138,8 @@ def _check(ledger: "Ledger") -> None:
     for name in ("holds", "sized", "closings", "forgotten", "bucket", "breaches", "overruns", "unreported"):
         counts = column(ledger.accounts, name)
         require(((counts >= 0) & (counts < 2**62)).all(), name)
+    leads = column(ledger.accounts, "deadlines")
+    require(((leads >= 0) & (leads < max(ledger.falling_due.shape[1], 1))).all(), "deadlines")
     for rule, account in zip(ledger.rules, ledger.accounts, strict=True):
         start, end = account.period_start, account.period_end
         require(account.unit > 0 and 0 <= account.closings - account.forgotten <= CLOSINGS_KEPT, "accounts")
@@ -148,7 +163,8 @@ def _check(ledger: "Ledger") -> None:
                 f"accounts.{name}"
                 for name in ("bucket", "jobs", "earlier_jobs", "job_size", "planned_usage", "chosen_usage")
             ),
-        )
+        ),
+        added("falling_due", "accounts.not_due", "accounts.deadlines", "accounts.lost"),
     ],
     required=True,
     check=_check,
@@ -164,6 +180,8 @@ class Ledger(NamedTuple):
     """A ring for each account."""
     windows: Annotated[Floats, Kept("account")]
     """For each rolling account, a ring of buckets."""
+    falling_due: Annotated[Floats, Kept("account")]
+    """For each account with deadlines, what is due by the end of the next round, of the one after, and so on."""
     clock: Annotated[Records[Clock], Kept()]
     horizon: int
     """0 if it is not known."""
@@ -185,8 +203,14 @@ def carry_of(constraint: Constraint) -> float:
 
 
 def new_ledger(terms: Sequence[AccountTerms], horizon: int | None) -> Ledger:
-    """A ledger with every balance at 0, and no time seen."""
+    """A ledger with every balance at its opening, and no time seen."""
     return ledger_for([account.constraint for account in terms], horizon)
+
+
+def _longest_due(constraints: Sequence[Constraint]) -> int:
+    """-1 if there are no deadlines."""
+    dues = (constraint.due for constraint in constraints if constraint.due is not None)
+    return max((LONGEST_DUE if isinstance(due, str) else due for due in dues), default=-1)
 
 
 def ledger_for(constraints: Sequence[Constraint], horizon: int | None) -> Ledger:
@@ -205,13 +229,24 @@ def ledger_for(constraints: Sequence[Constraint], horizon: int | None) -> Ledger
         rolling=[constraint.rolling for constraint in constraints],
         length=[length_of(each.per).mean_seconds if each.on_calendar else math.inf for each in constraints],
         keyed=[constraint.by is not None for constraint in constraints],
+        capacity=[math.inf if each.capacity is None else each.capacity for each in constraints],
+        decay=[constraint.decay or 0.0 for constraint in constraints],
+        has_deadlines=[constraint.due is not None for constraint in constraints],
+        penalty=[constraint.penalty or 0.0 for constraint in constraints],
     )
+    accounts = records(Account, count, period_start=-math.inf, period_end=-math.inf, unit=math.inf)
+    openings = np.array([constraint.opening or 0.0 for constraint in constraints])
+    column(accounts, "balance")[:] = column(accounts, "balance_sum")[:, 0] = openings
+    column(accounts, "turnover")[:] = abs(openings)
+    leads = _longest_due(constraints) + 1
+    at_most_so_many("the table of accounts by the rounds of the longest due", count * leads, _MOST_DEADLINES)
     any_calendar = any(constraint.on_calendar for constraint in constraints)
     return Ledger(
         rules=rules,
-        accounts=records(Account, count, period_start=-math.inf, period_end=-math.inf, unit=math.inf),
+        accounts=accounts,
         closings=records(Closing, (count, CLOSINGS_KEPT if any_calendar else 0)),
         windows=np.zeros((count, BUCKETS * any(constraint.rolling for constraint in constraints))),
+        falling_due=np.zeros((count, leads)),
         clock=records(Clock, time=-math.inf, next_boundary=-math.inf if any_calendar else math.inf),
         horizon=horizon or 0,
         before_round=np.zeros(count),
@@ -241,6 +276,7 @@ def tolerances(accounts: Records[Any]) -> Floats:
 
 @inlined
 def shortfall(rule: Rule, account: Account) -> float:
-    """How far the balance is now beyond the overdraft."""
-    dip = (abs(account.balance) if rule.exact else -account.balance) - rule.overdraft
+    """How far the balance is now beyond the overdraft and what is not due yet, or above the capacity."""
+    dip = (abs(account.balance) if rule.exact else -account.balance) - rule.overdraft - account.not_due
+    dip = max(dip, account.balance - rule.capacity)
     return dip if dip > 2.0 * tolerance(account) else 0.0

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence, ValuesView
 import msgspec
 
 from tightrope.errors import InputError, hint, looks_like_a_number, shown
-from tightrope.ledger import entries, periods, windows
+from tightrope.ledger import entries, periods, stocks, windows
 from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger, shortfall
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.rewinding import rewind
@@ -95,7 +95,7 @@ def check_accounts_still_fit(old: Problem, new: Problem) -> None:
 def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Problem) -> None:
     """Finish a `ledger` that has taken over the history of `before`.
 
-    A smaller overdraft, or a limit made hard, breaches as a lowered allowance does.
+    A smaller overdraft or capacity, or a limit made hard, breaches as a lowered allowance does.
     """
     if any(account.period_start > ledger.clock[0].time for account in ledger.accounts):
         rewind(ledger, accounts_of(new), ledger.clock[0].time)  # It was dormant during a rewind.
@@ -106,10 +106,15 @@ def open_under_new_terms(before: Ledger, old: Problem, ledger: Ledger, new: Prob
             )  # If it was dormant.
     periods.grant_stated(ledger, accounts_of(new))
     position = {account.name: k for k, account in enumerate(accounts_of(old))}
+    for k, stated in enumerate(accounts_of(new)):
+        if ledger.accounts[k].deadlines:
+            owed = before.falling_due[position[stated.name]] if stated.name in position else None
+            stocks.keep_deadlines(ledger, k, stated.constraint.due, owed)
     for stated, rule, account in zip(accounts_of(new), ledger.rules, ledger.accounts, strict=True):
-        if not rule.hard or (was := position.get(stated.name)) is None:
+        if not rule.hard or entries.is_total_to_reach(rule) or (was := position.get(stated.name)) is None:
             continue
-        stricter = not before.rules[was].hard or rule.overdraft < before.rules[was].overdraft
+        then = before.rules[was]
+        stricter = not then.hard or rule.overdraft < then.overdraft or rule.capacity < then.capacity
         if stricter and shortfall(rule, account) > 0.0:
             account.breaches = before.accounts[was].breaches + 1
             entries.measure(rule, account, False)

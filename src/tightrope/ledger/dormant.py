@@ -72,6 +72,7 @@ def exchanged(
     _move(before, was, result.ledger, result.identities)
     for clock in (ledger.clock[0], result.ledger.clock[0]):
         clock.rounds, clock.time, clock.next_boundary = before.clock[0].rounds, time, -math.inf
+    column(result.ledger.accounts, "deadlines")[:] = column(result.ledger.accounts, "not_due")[:] = 0
     for k in np.flatnonzero(column(result.ledger.accounts, "holds")).tolist():
         # Their bills can no longer be given, so they count in full.
         account = result.ledger.accounts[k]

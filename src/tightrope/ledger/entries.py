@@ -77,6 +77,14 @@ def pay(rule: Rule, account: Account, usage: float) -> None:
 
 
 @inlined
+def note_gross(account: Account, usage: float, gross: float) -> None:
+    """A usage that is the net of larger amounts has their rounding. If that is all it is, it sets no scale."""
+    account.turnover += gross - abs(usage)
+    if abs(usage) * WILD < gross:
+        account.scale, account.sized = max(account.scale, gross), max(account.sized, 2)
+
+
+@inlined
 def hold(rule: Rule, account: Account, amount: float) -> None:
     account.held = add(account.held_sum, amount)
     account.holds += 1
@@ -119,8 +127,23 @@ def close_entry(ledger: Ledger, k: int, balance_before: float) -> None:
     if rule.per_round:
         clip(rule, account)
     measure(rule, account, run_is_over(ledger, rule))
-    if rule.hard and account.balance < balance_before and shortfall(rule, account) > 0.0:
+    if rule.hard and shortfall(rule, account) > 0.0 and _went_short(ledger, rule, account, balance_before):
         account.breaches += 1
+
+
+@kernel
+def _went_short(ledger: Ledger, rule: Rule, account: Account, balance_before: float) -> bool:
+    if is_total_to_reach(rule):
+        return not rule.on_calendar and ledger.horizon == ledger.clock[0].rounds
+    if account.balance > rule.capacity:
+        return account.balance > balance_before
+    return account.balance < balance_before
+
+
+@inlined
+def is_total_to_reach(rule: Rule) -> bool:
+    """A floor for a period or the run. It can be breached only as that ends."""
+    return rule.sign < 0.0 and not rule.per_round
 
 
 @kernel
@@ -192,7 +215,7 @@ def _revise(ledger: Ledger, k: int, released: float, usage: float, time: float) 
         if -lowest - rule.overdraft > 2.0 * tolerance(account):
             account.worst_shortfall = max(account.worst_shortfall, -lowest - rule.overdraft)
             # `close_entry` counts the breach if it reaches the open period.
-            if rule.hard and shortfall(rule, account) == 0.0:
+            if rule.hard and (shortfall(rule, account) == 0.0 or is_total_to_reach(rule)):
                 account.breaches += 1
     else:
         move(account, rule.sign * released)

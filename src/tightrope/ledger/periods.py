@@ -14,7 +14,7 @@ import numpy as np
 from tightrope.jit.kernels import kernel
 from tightrope.jit.state import Floats, column
 from tightrope.ledger import entries, windows
-from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger
+from tightrope.ledger.accounts import CLOSINGS_KEPT, Ledger, shortfall
 from tightrope.ledger.calendar import period_of
 from tightrope.numerics.symmetric import copy
 from tightrope.problem.constraints import AccountTerms, zone_of
@@ -137,6 +137,8 @@ def _close(ledger: Ledger, k: int, start: float, end: float, granted: float, idl
     account.closings += 1
     account.forgotten = max(account.forgotten, account.closings - CLOSINGS_KEPT)
     entries.measure(rule, account, True)
+    if rule.hard and entries.is_total_to_reach(rule) and shortfall(rule, account) > 0.0:
+        account.breaches += 1
     if account.balance > rule.carry:
         account.turnover = rule.carry  # The rounding so far goes with the balance that is lost.
     entries.clip(rule, account)

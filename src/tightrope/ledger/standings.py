@@ -145,6 +145,9 @@ def _standings(
 
     rounding = 2.0 * tolerances(accounts)
     dip = np.where(rules["exact"], abs(left), -left) - rules["overdraft"]
+    if ledger.falling_due.size:
+        dip -= accounts["not_due"]
+    dip = np.maximum(dip, left - rules["capacity"])
     is_due = rules["per_round"] | ((sign > 0) & ~rules["exact"])
     if ledger.horizon and len(rules):
         is_due |= np.array([run_is_over(ledger, ledger.rules[k]) for k in positions.tolist()])

@@ -10,16 +10,29 @@ from typing import TYPE_CHECKING, Any
 
 from tightrope.errors import InputError, shown
 from tightrope.problem import checks, terms, values
-from tightrope.problem.constraints import Constraint, Exactly
+from tightrope.problem.constraints import Constraint, Exactly, stock_keys
 from tightrope.problem.derived import accounts_of, items_of
-from tightrope.problem.domains import MOST_VARIABLES, bounds_of, is_named, parse_variables
+from tightrope.problem.domains import (
+    LARGEST_BOUND,
+    MOST_VARIABLES,
+    Ball,
+    Simplex,
+    bounds_of,
+    has_moving_bound,
+    is_named,
+    parse_variables,
+    parts_of,
+    special_variables,
+)
 from tightrope.problem.matrices import Lines, Matrix
+from tightrope.problem.stocks import check_stock
 from tightrope.problem.values import PerItem, Term
 
 if TYPE_CHECKING:
     from tightrope.problem.statement import Problem
 
 MOST_USAGE_TERMS = 20_000_000
+MOST_AHEAD = 2_000
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,8 @@ class Cost:
         `{"weight": w, "centre": c}`, for the Euclidean length of `w * (x - c)`.
     squares
         `{"matrix": A, "target": b}`, for the sum of `(A @ x - b)**2`.
+    start_up
+        The cost of each unit by which a variable rises over the last round. The first round rises from 0.
 
     Examples
     --------
@@ -60,6 +75,7 @@ class Cost:
     absolute: Mapping[str, PerItem] | None = None
     norm: Mapping[str, PerItem] | None = None
     squares: Mapping[str, Any] | None = None
+    start_up: PerItem | None = None
 
     def to_keys(self) -> dict[str, Any]:
         return {part: value for part, value in vars(self).items() if value is not None}
@@ -85,7 +101,15 @@ def _forecast(key: str, stated: object) -> Mapping[str, str]:
     return MappingProxyType({column: checks.name(f"{key}.{column}", by) for column, by in columns.items()})
 
 
+def _ahead(key: str, stated: object) -> Mapping[str, int]:
+    counts = checks.table(key, stated).items()
+    return MappingProxyType(
+        {column: checks.whole(f"{key}.{column}", count, least=1, most=MOST_AHEAD) for column, count in counts}
+    )
+
+
 KEYS: dict[str, Callable[[str, Any], Any]] = {
+    "ahead": _ahead,
     "functions": _functions,
     "forecast": _forecast,
     "variables": parse_variables,
@@ -106,11 +130,9 @@ def per_variable(
 
 
 def curves_of(cost: Cost) -> dict[str, Any]:
-    """The terms other than `linear` and a diagonal `quadratic`."""
-    stated = cost.to_keys().items()
-    return {
-        kind: term for kind, term in stated if kind not in ("linear", "quadratic") or isinstance(term, Matrix)
-    }
+    """The terms other than `linear`, a diagonal `quadratic` and `start_up`."""
+    stated, plain = cost.to_keys().items(), ("linear", "quadratic", "start_up")
+    return {kind: term for kind, term in stated if kind not in plain or isinstance(term, Matrix)}
 
 
 def cost_of(problem: Problem) -> Cost:
@@ -126,7 +148,9 @@ def check(problem: Problem) -> None:
     )
     per_variable(problem, "cost.linear", cost_of(problem).linear)
     for kind, term in cost_of(problem).to_keys().items():
-        if kind != "linear":
+        if kind == "start_up":
+            _check_start_up(problem, term)
+        elif kind != "linear":
             _check_term(problem, f"cost.{kind}", kind, term, 1.0)
     for name, constraint in problem.constraints.items():
         _check_supported(f"constraints.{name}", constraint, problem)
@@ -139,12 +163,45 @@ def check(problem: Problem) -> None:
         )
     if problem.forecast and (problem.known != "after" or problem.policy.name != "auto" or problem.functions):
         raise InputError('forecast needs known = "after" and the policy "auto", and cannot go with functions')
+    _check_needs_of_rows(problem)
     if problem.data.logged:
         raise InputError(
             'data.logged belongs to kind = "dispatch": a row shows what any allocation would cost'
         )
     if problem.data.delay:
         raise InputError('data.delay belongs to kind = "dispatch": an allocator learns each row in its round')
+
+
+def stated_directly(problem: Problem) -> list[str]:
+    """The keys that state a stock, a deadline, a penalty or a start-up cost."""
+    keys = [
+        f"constraints.{name}.{key}" for name, each in problem.constraints.items() for key in stock_keys(each)
+    ]
+    return keys + ["cost.start_up"] * (cost_of(problem).start_up is not None)
+
+
+def _check_needs_of_rows(problem: Problem) -> None:
+    for name, variable in special_variables(problem.variables).values():
+        if has_moving_bound(variable) and problem.known != "before":
+            raise InputError(
+                f"variables.{name} has a column for a bound, which cannot be kept when the row comes after the "
+                'decision: set known = "before"'
+            )
+    if problem.functions:
+        for key in stated_directly(problem) + ["ahead"] * bool(problem.ahead):
+            raise InputError(f"{key} cannot go with functions, which give no numbers to look ahead with")
+    for column in problem.ahead.keys() & problem.forecast.keys():
+        raise InputError(f"{column!r} is in both ahead and forecast; what is known needs no forecast")
+
+
+def _check_start_up(problem: Problem, term: PerItem) -> None:
+    for number in dict.fromkeys(per_variable(problem, "cost.start_up", term)):
+        terms.check_in_range(number, terms.weight_range("cost.start_up", "start_up", 1.0))
+    tied = curves_of(cost_of(problem)).keys() & {"norm", "squares", "quadratic"}
+    if tied or any(isinstance(part, Simplex | Ball) for part in parts_of(problem.variables)):
+        raise InputError(
+            "cost.start_up needs variables that are each between two bounds, and a cost that is a sum over them"
+        )
 
 
 def _check_usage(problem: Problem, key: str, constraint: Constraint) -> None:
@@ -190,6 +247,9 @@ def _check_term(problem: Problem, key: str, kind: str, term: Any, sign: float) -
     pairs = zip(*bounds_of(problem.variables), strict=True)
     counted = ((number, pair) for size, number, pair in zip(weights, shapes, pairs, strict=True) if size != 0)
     for number, pair in dict.fromkeys(counted):
+        side = {"exponential": "max", "logarithmic": "min"}.get(kind)
+        if side and abs(pair[side == "max"]) == LARGEST_BOUND and special_variables(problem.variables):
+            raise InputError(f"{key} needs a number, not a column, for its variables' {side}, to stay finite")
         terms.check_in_range(number, terms.shape_range(shape_key, kind, *pair))
 
 
@@ -203,8 +263,4 @@ def _check_supported(key: str, constraint: Constraint, problem: Problem) -> None
             f'{key}.hard cannot be promised when the row comes after the decision: set known = "before", '
             "or drop hard, and overdraft and carry will still steer the policy"
         )
-    if constraint.hard and constraint.sign < 0 and constraint.per != "round":
-        raise InputError(
-            f'{key}.hard cannot be promised for a floor with per = "{constraint.per}", whose later rows are '
-            "unknown: state it per round, with an overdraft"
-        )
+    check_stock(key, constraint)

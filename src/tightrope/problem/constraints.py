@@ -13,6 +13,8 @@ from tightrope.problem.terms import check_per_line, parse_terms
 from tightrope.problem.values import PerItem, Term
 
 MOST_CONSTRAINTS = 10_000
+LONGEST_DUE = 2_000
+STOCK_KEYS = ("capacity", "opening", "decay", "due", "penalty")
 _NAMES_OF_UTC = ("UTC", "UCT", "Universal", "Zulu", "GMT", "GMT0", "GMT+0", "GMT-0", "Greenwich")
 
 
@@ -52,6 +54,16 @@ class Constraint:
         A date or time at which a period begins, such as a billing date.
     rolling
         For dispatch: the limit holds in every window as long as `per`, and not only in each period.
+    capacity
+        For allocate: the largest balance that is allowed. Unlike `carry`, more is forbidden, not lost.
+    opening
+        For allocate: the first balance.
+    decay
+        For allocate: the share of a positive balance that is lost at the start of each round.
+    due
+        For allocate: a number or a column. A floor's allowance must be met within so many further rounds.
+    penalty
+        For allocate: a round's shortfall is lost, not owed, and adds this much per unit to the cost.
 
     Examples
     --------
@@ -77,6 +89,11 @@ class Constraint:
     by: str | None = None
     starts: date | str | None = None
     rolling: bool = False
+    capacity: float | None = None
+    opening: float | None = None
+    decay: float | None = None
+    due: int | str | None = None
+    penalty: float | None = None
 
     def __post_init__(self) -> None:
         if type(self) is Constraint:
@@ -104,6 +121,8 @@ class AtMost(Constraint):
         The most that may be used in each `per`: a number or a column.
     usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them.
+    capacity, opening, decay, due, penalty
+        Likewise, for allocate. A ceiling cannot have `due`.
 
     Examples
     --------
@@ -123,6 +142,8 @@ class AtLeast(Constraint):
         The least that must be used in each `per`: a number or a column.
     usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them.
+    capacity, opening, decay, due, penalty
+        Likewise, for allocate.
 
     Examples
     --------
@@ -145,6 +166,8 @@ class Exactly(Constraint):
         What is to be used in each `per`: a number or a column.
     usage, terms, per, timezone, each, overdraft, hard, carry, late, hold, by, starts, rolling
         As `Constraint` describes them. A target cannot have `hard` or `carry`.
+    capacity, opening, decay, due, penalty
+        Of these, a target can have only `opening`.
 
     Examples
     --------
@@ -212,8 +235,18 @@ def _parse_option(key: str, option: str, value: object) -> Any:
             return str(values.single(key, checks.name(key, value)))
         case "timezone":
             return _timezone(key, checks.name(key, value.key if isinstance(value, ZoneInfo) else value))
-        case "overdraft" | "carry":
+        case "overdraft" | "carry" | "capacity":
             return checks.number(key, value, least=0)
+        case "opening":
+            return checks.number(key, value)
+        case "decay":
+            return checks.number(key, value, least=0, most=1)
+        case "penalty":
+            return checks.positive(key, value)
+        case "due" if isinstance(value, str):
+            return str(values.single(key, checks.name(key, value)))
+        case "due":
+            return checks.whole(key, value, most=LONGEST_DUE)
         case _:
             return checks.flag(key, value)
 
@@ -248,6 +281,11 @@ def _check_options_agree(key: str, constraint: Constraint) -> None:
         raise InputError(f"{key}.hold is for usage that is seen with the feedback; add late = true")
     if constraint.usage is None and not constraint.late and not constraint.terms:
         raise InputError(f"{key}.usage is missing: say what each choice uses, as a number or a column")
+
+
+def stock_keys(constraint: Constraint) -> list[str]:
+    """Those of `STOCK_KEYS` that it states."""
+    return [option for option in STOCK_KEYS if getattr(constraint, option) is not None]
 
 
 def _check_rolling(key: str, constraint: Constraint) -> None:

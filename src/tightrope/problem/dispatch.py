@@ -15,7 +15,7 @@ import numpy as np
 
 from tightrope.errors import InputError, shown
 from tightrope.problem import checks, periods, values
-from tightrope.problem.constraints import AtLeast, AtMost, Constraint
+from tightrope.problem.constraints import AtLeast, AtMost, Constraint, stock_keys
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.matrices import Matrix
 from tightrope.problem.values import PerItem, Term
@@ -150,6 +150,8 @@ def check(problem: Problem) -> None:
     for name, constraint in problem.constraints.items():
         if constraint.terms or isinstance(constraint.usage, Matrix):
             raise InputError(f'constraints.{name}: terms, and a matrix as usage, belong to kind = "allocate"')
+        for option in stock_keys(constraint):
+            raise InputError(f'constraints.{name}.{option} belongs to kind = "allocate"')
         usage_terms(problem, name)
         _check_promise(f"constraints.{name}", constraint, hold_terms(problem, name))
     for account in accounts_of(problem):

@@ -4,17 +4,28 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tightrope.errors import InputError, shown
+from tightrope.errors import InputError, looks_like_a_number, shown
 from tightrope.problem import checks, values
 
 MOST_VARIABLES = 1_000_000
 LARGEST_BOUND = 1e15
 """With bounds up to this size, the square of any cost's gradient stays finite."""
+
+
+class Variable(NamedTuple):
+    """A named variable that takes only whole numbers, or has a column for a bound. Any other is a plain pair."""
+
+    min: values.Term
+    max: values.Term
+    whole: bool
+
+    def to_keys(self) -> dict[str, Any]:
+        return self._asdict()
 
 
 @dataclass(frozen=True, init=False)
@@ -139,7 +150,7 @@ class Ball:
         return {"domain": "ball", **vars(self)}
 
 
-Part: TypeAlias = Mapping[str, tuple[float, float]] | Box | Simplex | Ball
+Part: TypeAlias = Mapping[str, tuple[float, float] | Variable] | Box | Simplex | Ball
 
 
 @dataclass(frozen=True, init=False)
@@ -190,13 +201,37 @@ def parts_of(variables: Variables) -> tuple[Part, ...]:
 
 
 def bounds_of(variables: Variables) -> tuple[list[float], list[float]]:
-    """The smallest box around a domain."""
+    """The smallest box around a domain. A bound that is a column could be anything."""
     lower: list[float] = []
     upper: list[float] = []
     for part in parts_of(variables):
-        lower += [pair[0] for pair in part.values()] if isinstance(part, Mapping) else part.lower
-        upper += [pair[1] for pair in part.values()] if isinstance(part, Mapping) else part.upper
+        pairs = [_widest(pair) for pair in part.values()] if isinstance(part, Mapping) else []
+        lower += [pair[0] for pair in pairs] if isinstance(part, Mapping) else part.lower
+        upper += [pair[1] for pair in pairs] if isinstance(part, Mapping) else part.upper
     return lower, upper
+
+
+def _widest(stated: tuple[float, float] | Variable) -> tuple[float, float]:
+    if not isinstance(stated, Variable):
+        return stated
+    lower = -LARGEST_BOUND if isinstance(stated.min, str) else stated.min
+    upper = LARGEST_BOUND if isinstance(stated.max, str) else stated.max
+    return (float(math.ceil(lower)), float(math.floor(upper))) if stated.whole else (lower, upper)
+
+
+def special_variables(variables: Variables) -> dict[int, tuple[str, Variable]]:
+    """By position, the name and statement of those that are whole or have a column for a bound."""
+    found, first = {}, 0
+    for part in parts_of(variables):
+        for at, (name, stated) in enumerate(part.items() if isinstance(part, Mapping) else ()):
+            if isinstance(stated, Variable):
+                found[first + at] = name, stated
+        first += len(part) if isinstance(part, Mapping) else len(part.lower)
+    return found
+
+
+def has_moving_bound(variable: Variable) -> bool:
+    return isinstance(variable.min, str) or isinstance(variable.max, str)
 
 
 def is_named(variables: Variables) -> bool:
@@ -236,7 +271,9 @@ def parse_variables(key: str, stated: object) -> Variables:
     # No variable's bounds are text, so a variable may still be called "domain".
     if not isinstance(named.get("domain"), str):
         _check_names(key, list(named))
-        return MappingProxyType({name: _bounds(f"{key}.{name}", bounds) for name, bounds in named.items()})
+        return MappingProxyType(
+            {name: _variable(f"{key}.{name}", name, each) for name, each in named.items()}
+        )
     domain = checks.choice(f"{key}.domain", named.pop("domain"), _KEYS)
     checks.table(key, named, _KEYS[domain])
     if domain == "box":
@@ -285,12 +322,30 @@ def _size(key: str, stated: object) -> float:
     return checks.number(key, stated, most=LARGEST_BOUND)
 
 
-def _bounds(key: str, stated: object) -> tuple[float, float]:
-    if isinstance(stated, Mapping):
-        keys = checks.table(key, stated, ("min", "max"))
+def _variable(key: str, name: str, stated: object) -> tuple[float, float] | Variable:
+    pair, whole = values.plain(stated), False
+    if isinstance(pair, Mapping):
+        keys = checks.table(key, pair, Variable._fields)
         if "max" not in keys:
             raise InputError(f"{key}.max is missing: give the most that it could sensibly be")
-        stated = keys.get("min", 0), keys["max"]
+        pair, whole = [keys.get("min", 0), keys["max"]], checks.flag(f"{key}.whole", keys.get("whole", False))
+    if isinstance(pair, list) and len(pair) == 2 and any(isinstance(side, str) for side in pair):
+        return Variable(_bound(f"{key}.min", name, pair[0]), _bound(f"{key}.max", name, pair[1]), whole)
+    lower, upper = _bounds(key, pair)
+    if whole and math.ceil(lower) > upper:
+        raise InputError(f"{key} is whole, but no whole number lies from {lower:g} to {upper:g}")
+    return Variable(lower, upper, True) if whole else (lower, upper)
+
+
+def _bound(key: str, name: str, stated: object) -> values.Term:
+    if not isinstance(stated, str):
+        return checks.number(key, stated, least=-LARGEST_BOUND, most=LARGEST_BOUND)
+    if looks_like_a_number(stated):
+        raise InputError(f"{key} must be a number or a column, not {shown(stated)}; remove the quotes")
+    return values.single(key, checks.name(key, stated).replace("{variable}", name))
+
+
+def _bounds(key: str, stated: object) -> tuple[float, float]:
     pair = values.plain(stated)
     if not isinstance(pair, list) or len(pair) != 2:
         raise InputError(f"{key} must be a pair (min, max) or a table with min and max, not {shown(stated)}")

@@ -117,6 +117,7 @@ class Problem:
     known: Literal["after", "before"] = "after"
     functions: tuple[str, ...] = ()
     forecast: Mapping[str, str] = MappingProxyType({})
+    ahead: Mapping[str, int] = MappingProxyType({})
 
     _stated: Mapping[str, Any]
 

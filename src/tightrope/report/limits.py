@@ -10,9 +10,9 @@ from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, PALE_BLUE, RED, points
-from tightrope.report.limit_wording import limit_in_words, period_in_words
+from tightrope.report.limit_wording import limit_in_words, period_in_words, stock_in_words
 from tightrope.report.page import Html, Key
-from tightrope.report.wording import figure
+from tightrope.report.wording import beside, figure
 
 _MOST_DRAWN, _MOST_LISTED, _MOST_FOLDED = 6, 8, 500
 _HEADERS = ("Limit", "Used", "Allowance", "Worst shortfall", "Final shortfall", "Final price")
@@ -44,6 +44,7 @@ def limits_section(result: Result, problem: Problem) -> Html:
         "Did the limits hold?",
         "A balance is how far a limit is ahead: allowance not yet used, or for a floor the surplus over it. "
         "A shortfall is a dip past the red line."
+        + " A capacity has one too." * any(rule.capacity is not None for _, rule in places.values())
         + " Usage that is not known yet counts at its hold." * any(rule.hold for _, rule in places.values())
         + f" These are the {_MOST_DRAWN} of {len(names):,} under most pressure." * (len(names) > _MOST_DRAWN),
         page.legend(keys),
@@ -97,8 +98,10 @@ def _balance(result: Result, name: str, k: int, rule: Constraint, half: bool) ->
         y=[trace.lowest[0, k], *trace.lowest[:, k]],
         y2=[trace.highest[0, k], *trace.highest[:, k]],
     )
-    balances = points(x=[0, *trace.rounds], y=[0.0, *trace.balances[:, k]])
+    balances = points(x=[0, *trace.rounds], y=[rule.opening or 0.0, *trace.balances[:, k]])
     bounds = sorted({-rule.overdraft, rule.overdraft if isinstance(rule, Exactly) else -rule.overdraft})
+    # With deadlines, the lowest balance that is allowed moves with the work that waits.
+    bounds = [*(bounds if rule.due is None else []), *([] if rule.capacity is None else [rule.capacity])]
     x, y = drawing.rounds_axis(result.rounds), alt.Y("y:Q", axis=drawing.axis())
     layers = [
         ranges.mark_area(color=PALE_BLUE, interpolate="step-before").encode(x=x, y=y, y2="y2:Q"),
@@ -107,13 +110,13 @@ def _balance(result: Result, name: str, k: int, rule: Constraint, half: bool) ->
         .mark_rule(color=RED, strokeWidth=1.5, strokeDash=drawing.DASHES["dashed"])
         .encode(y=y),
     ]
-    chart = drawing.drawn(layers, f"The balance of {name} over time", half=half)
+    chart = drawing.drawn(layers if bounds else layers[:-1], f"The balance of {name} over time", half=half)
     due = (
         ""
         if rule.per == "round" or rule.key == "at_most"
         else f"It is due only at the end of the {length_in_words(rule.per)}."
     )
-    return page.panel(f"Balance of {page.short(name)}", chart, page.remark(due))
+    return page.panel(f"Balance of {page.short(name)}", chart, page.remark(due + stock_in_words(rule)))
 
 
 def _row(result: Result, name: str, rule: Constraint) -> tuple[str, ...]:
@@ -126,7 +129,7 @@ def _row(result: Result, name: str, rule: Constraint) -> tuple[str, ...]:
         limit += f" ({figure(rule.allowance)} {period_in_words(rule)})"
     return (
         page.short(name) + " (hard)" * rule.hard,
-        figure(account.used),
+        figure(beside(account.used, account.peak_backlog)),
         limit,
         figure(account.worst_shortfall, 3),
         page.tag("span", final, class_="behind") if account.shortfall else final,

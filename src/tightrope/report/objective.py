@@ -15,11 +15,12 @@ from tightrope.report import drawing, page, verdict
 from tightrope.report.drawing import BLUE, COLOURS, GREY, INK, PALE_BLUE, points
 from tightrope.report.page import Html, Key
 from tightrope.report.shares import item_colours
-from tightrope.report.wording import figure
+from tightrope.report.wording import beside, figure
 
 _MEANINGS = {
     "best_fixed_mix": "The best fixed mix shares out the jobs blindly, in the best proportions for this table.",
     "offline_model": "The offline model was fitted beforehand on every action's outcome.",
+    "mpc": "The look-ahead controller solves a linear programme each round, over a seasonal forecast.",
     "resolve_last_round": "Re-solving plays what would have been best in the round before.",
     "resolve_this_round": "Solving each round alone takes each round's own best allocation, and moves no work.",
 }
@@ -76,8 +77,8 @@ def objective_section(result: Result, problem: Problem, rules: Mapping[str, Rule
     rows = [
         (
             page.swatch(key),
-            figure(rule.objective / result.rounds),
-            figure(rule.objective),
+            figure(beside(rule.objective, result.objective) / result.rounds),
+            figure(beside(rule.objective, result.objective)),
             ends_short(result, rule.shortfall),
         )
         for key, rule in lines

@@ -8,8 +8,8 @@ from tightrope.backtesting.result import Interval, Result, keys_of, unkeyed
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import keys, verdict
-from tightrope.report.limit_wording import limit_in_words
-from tightrope.report.wording import figure, percent, printable
+from tightrope.report.limit_wording import limit_in_words, stock_in_words
+from tightrope.report.wording import beside, figure, percent, printable
 
 _MOST_ACCOUNTS = 12
 _MOST_ACTIONS = 8
@@ -56,6 +56,7 @@ def _comparison(result: Result) -> Table:
     table = _table("", f"total {result.goal}", "a round", "ends short", words=(0, 3))
 
     def add(name: str, total: float, shortfalls: dict[str, float], style: str = "") -> None:
+        total = beside(total, result.objective)
         others = sum(map(bool, shortfalls.values())) - 1
         short = (verdict.largest_shortfall(result, shortfalls) or "no") + (
             f", +{others}" if others > 0 else ""
@@ -116,11 +117,14 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
             if rule.rolling
             else f"{sign} {figure(account.allowance)}"
         )
-        stated = (label, figure(account.used), limit)
+        stated = (label, figure(beside(account.used, account.peak_backlog)), limit)
         rows.append((*stated, *(figure(amount, 3) for amount in amounts)))
     parts = fitted(headers, rows, width)
     if any(0 > accounts[name].balance >= -rules[name].overdraft for name in chosen):
         parts.append(as_text("A balance that ends behind, but within its overdraft, is no shortfall.", "dim"))
+    for name in filter(chosen.__contains__, accounts):
+        if words := stock_in_words(rules[name]):
+            parts.append(as_text(f"{name}: {words}", "dim"))
     if hidden := len(accounts) - len(chosen):
         parts.append(as_text(f"{hidden:,} more, under less pressure, are in --json.", "dim"))
     return parts
@@ -173,6 +177,7 @@ def _measures(result: Result) -> list[RenderableType]:
 
     for name in sorted(accounts, key=pressure, reverse=True)[:_MOST_MEASURED]:
         noise = 1e-12 * abs(result.constraints[name].allowance)
+        noise = max(noise, 1e-12 * accounts[name].hard_violation)
         net, gross, peak, mean = (
             figure(size if abs(size) > noise else 0, 3) for size in vars(accounts[name]).values()
         )

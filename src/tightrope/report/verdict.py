@@ -6,6 +6,7 @@ from tightrope.report.wording import figure, listed, percent
 YARDSTICKS = {
     "best_fixed_mix": "the best fixed mix",
     "offline_model": "the offline model",
+    "mpc": "the look-ahead controller",
     "resolve_last_round": "re-solving the last round",
     "resolve_this_round": "solving each round alone",
 }
@@ -57,7 +58,9 @@ def _against_yardstick(result: Result) -> str:
                 and interval.low <= yardstick.objective / result.rounds <= interval.high
             ):
                 return f"{sentence}, which the log cannot tell from {name}."
-            size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 else None
+            # A cost below 0 is a profit, of which a share makes sense too.
+            is_profit = key == "mpc" and max(result.objective, yardstick.objective) < -0.1 * abs(gain)
+            size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 or is_profit else None
             side = "better" if (gain > 0) == (result.goal == "reward") else "worse"
             return f"{sentence}, {size or figure(abs(gain) / result.rounds)} {side} than {name}."
     return f"{sentence}."
@@ -91,6 +94,9 @@ def _on_accounts(result: Result) -> str:
             "A limit ended short:" if len(final) == 1 else f"{len(final):,} limits ended short, most of all"
         )
         return f"{count} {largest_shortfall(result, final)}."
+    lost = {} if result.measures is None else result.measures.lost
+    if any(lost.values()) and not any(account.breaches for account in accounts.values()):
+        return f"Nothing is owed at the end. Left unmet, at its penalty: {largest_shortfall(result, lost)}."
     worst = largest_shortfall(result, {name: account.worst_shortfall for name, account in accounts.items()})
     if worst and any(account.breaches for account in accounts.values()):
         return f"A hard limit was breached, but none ended short. Worst shortfall: {worst}."

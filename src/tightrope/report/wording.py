@@ -22,6 +22,11 @@ def figure(value: float, digits: int = 4) -> str:
     return text.rstrip("0").rstrip(".") if decimals else text
 
 
+def beside(value: float, size: float) -> float:
+    """0 for a value that is only the rounding of amounts of this size."""
+    return value if abs(value) > 1e-11 * abs(size) else 0.0
+
+
 def percent(share: float) -> str:
     return "<0.1%" if 0 < share < 0.0005 else f"{share:,.1%}"
 

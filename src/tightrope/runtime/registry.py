@@ -46,6 +46,8 @@ class PolicySpec(Generic[_Problem, _Build, _Calibrate]):
     """How a backtest works out, from its table, the settings that the algorithm must be told in advance."""
     takes_keys: bool = False
     """Can it run with `by` and `rolling`? One that keeps a queue for each account cannot."""
+    takes_moving_bounds: bool = False
+    """Can it run with bounds that are columns? One whose steps follow from the domain's size cannot."""
 
     def setting_checks(self, problem: _Problem) -> Checks:
         return self.settings(problem) if callable(self.settings) else self.settings

@@ -26,6 +26,7 @@ Cell: TypeAlias = (
     | None
 )
 Row: TypeAlias = dict[str, Cell]
+Ahead: TypeAlias = dict[str, list[float | list[float | None] | None]]
 Amount: TypeAlias = float | bool | None
 _Name: TypeAlias = Annotated[str, Meta(min_length=1, max_length=1000)]
 _Alias: TypeAlias = Annotated[str, Meta(min_length=1, max_length=LONGEST_ALIAS)]
@@ -64,10 +65,11 @@ class _Body(Struct, forbid_unknown_fields=True, omit_defaults=True, gc=False):
 
 
 class Job(_Body):
-    """The row to decide on, by column name. `explain` adds the reasons."""
+    """The row to decide on, by column name. `explain` adds the reasons. Allocate: `ahead` has columns' next values."""
 
     row: Row | None = None
     explain: bool = False
+    ahead: Ahead | None = None
 
 
 class Jobs(_Body):

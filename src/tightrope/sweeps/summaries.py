@@ -112,12 +112,12 @@ def _checkpoints(result: Result) -> NDArray[np.int64]:
 
 
 def _shortfalls(result: Result, problem: Problem) -> NDArray[np.float64]:
-    """(checkpoint, account). What is due only when a period ends is left at 0."""
+    """(checkpoint, account). What is due only at a deadline, or when a period ends, is left at 0."""
     shortfalls = np.zeros_like(balances := trace_of(result).balances)
     traced = [terms for terms in accounts_of(problem) if terms.constraint.by is None]
     for k, (terms, account) in enumerate(zip(traced, unkeyed(result).values(), strict=True)):
         rule = terms.constraint
-        if account.worst_shortfall and (rule.per == "round" or isinstance(rule, AtMost)):
+        if account.worst_shortfall and rule.due is None and (rule.per == "round" or isinstance(rule, AtMost)):
             dip = np.abs(balances[:, k]) if isinstance(rule, Exactly) else -balances[:, k]
             shortfalls[:, k] = np.clip(dip - rule.overdraft, 0.0, account.worst_shortfall)
     return shortfalls

@@ -1,7 +1,7 @@
 /** `node calls.mjs SERVICE LOSSY DEAD ECHO`. test_typescript.py serves those, and checks what they saw. */
 
 import assert from "node:assert/strict";
-import { Client, InputError, NotPendingError, ServiceError } from "tightrope-client";
+import { AllocateClient, Client, InputError, NotPendingError, ServiceError } from "tightrope-client";
 
 const [service, lossy, dead, echo] = process.argv.slice(2);
 const token = "the-token-for-everything";
@@ -53,6 +53,17 @@ assert.deepEqual(await router.status(), before);
 for (const [url, options] of [["127.0.0.1"], [[]], ["http://me:sesame@127.0.0.1"], [service, { token: "sesame\n" }]]) {
   assert.throws(() => new Client(url, "router", options), (e) => e instanceof InputError && !/sesame/.test(e.stack));
 }
+
+// An allocator, whose row comes after. It is told this round's prices ahead.
+const planner = new AllocateClient(service, "planner", { token });
+const prices = { price_east: 31, price_west: 48, demand: 12 };
+for (let round = 0; round < 20; round++) await planner.learn((await planner.decide()).id, prices);
+const told = await planner.decide({}, { ahead: { price_east: new Float64Array([900, 1]) }, explain: true });
+assert.deepEqual([told.allocation.east, Object.keys(told.explanation.prices)], [0, ["demand"]]);
+await planner.learn(told.id, prices);
+assert.equal((await planner.account("demand")).allowance, 21 * 12);
+await refused(planner.decide({}, { ahead: { price: [1] } }), InputError, /does not read/, 422);
+await refused(new Client(service, "planner", { token }).decide(), ServiceError, /served dispatch policy/, 201);
 
 // A replica that is down, and one whose answers are lost. The last two stall.
 const patient = new Client([dead, lossy], "lossy", { token });

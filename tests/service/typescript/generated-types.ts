@@ -40,6 +40,7 @@ type Fits<Given extends Taken, Taken> = Given;
 type Known<Own, Stated> = Exclude<keyof Own, keyof Stated>;
 export type Agreement = [
   Fits<Schemas["Dispatched"], client.Decision>,
+  Fits<Schemas["Allocated"], client.Allocation<Record<string, number> | number[]>>,
   Fits<Schemas["Recorded"], client.Recorded>,
   Fits<Schemas["PastDecision"], client.PastDecision>,
   Fits<Schemas["Status"], client.Status>,

@@ -33,6 +33,12 @@ def add_gradient(curves: Any, owner: int, point: Floats, out: Floats) -> None:
 
 
 @operation
+def slope_along(curves: Any, i: int, x: float) -> float:
+    """The derivative of one variable's separable terms, each times its owner's multiplier."""
+    return 0.0
+
+
+@operation
 def add_curvature(curves: Any, owner: int, point: Floats, out: Floats) -> None:
     """Add a diagonal bound on the second derivative at `point`. Kinks add nothing."""
 

@@ -117,6 +117,16 @@ def unsigned_usage_at(limits: AffineLimits, k: int, point: Floats) -> float:
 
 
 @vectorised
+def gross_usage_at(limits: AffineLimits, k: int, point: Floats) -> float:
+    """The sum of the sizes of an account's terms, which sets how its usage is rounded."""
+    usage, variables = _line(limits, k)
+    total, full = 0.0, len(usage) == len(point)
+    for i in range(len(usage)):
+        total += abs(usage[i] * point[_variable(variables, i, full)])
+    return total
+
+
+@vectorised
 def reach(limits: AffineLimits, k: int, widths: Floats) -> float:
     """The length of an account's gradient, with each variable measured in its own width."""
     usage, variables = _line(limits, k)

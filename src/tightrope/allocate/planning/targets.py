@@ -12,8 +12,10 @@ from tightrope.jit.state import Floats, Kept, Records, records
 from tightrope.ledger.accounts import Rule
 from tightrope.persistence.parts import stored
 
-_REPAY, _SPEND = 0.25, 0.5
+REPAY, _SPEND = 0.25, 0.5
 """The shares of the time left over which a debt is repaid, and a surplus spent."""
+REPAY_BESIDE_STOCKS = 0.5
+"""A planned stock moves work between hours, which swings the other balances. Those swings need no hurry."""
 _RESERVE, _RELEASE = 0.5, 0.25
 """A reserve of this share of the balance's usual swing is kept, and released in this last share of the run."""
 _RESTING_BACKLOG = 0.4
@@ -83,10 +85,10 @@ def rounds_to_settle(current: Round) -> int:
 
 
 @inlined
-def wanted_excess(targets: Targets, season: Season, current: Round, k: int) -> float:
+def wanted_excess(targets: Targets, season: Season, current: Round, k: int, repay_share: float) -> float:
     """The mean excess that would settle an account per round. A bounded one is left to `backlog_push`."""
     rule, magnitude, ledger = current.ledger.rules[k], targets.magnitudes[k], current.ledger
-    if rule.carry < math.inf:
+    if min(rule.carry, rule.capacity) < math.inf:
         return 0.0
     rounds, left, debt = ledger.clock[0].rounds, rounds_to_settle(current), float(current.debt[k])
     ends = rounds < ledger.horizon
@@ -99,7 +101,7 @@ def wanted_excess(targets: Targets, season: Season, current: Round, k: int) -> f
         if rule.hard:
             reserve += max(2.0 * magnitude.excess * math.sqrt(math.sqrt(rounds)) - rule.overdraft, 0.0)
         debt += reserve * (min(left / (_RELEASE * ledger.horizon), 1.0) if ends else 1.0)
-    return -debt / max((_REPAY if debt > 0.0 or rule.exact else _SPEND) * left, 1.0)
+    return -debt / max((repay_share if debt > 0.0 or rule.exact else _SPEND) * left, 1.0)
 
 
 @inlined
@@ -135,12 +137,13 @@ def backlog_push(current: Round, k: int, usual: float) -> float:
     `usual` is the mean size of a round's excess.
     """
     rule, debt = current.ledger.rules[k], float(current.debt[k])
-    bounded = rule.carry < math.inf
-    if not bounded and rule.overdraft == 0.0:
+    highest, allowed = min(rule.carry, rule.capacity), rule.overdraft + current.ledger.accounts[k].not_due
+    bounded = highest < math.inf
+    if not bounded and allowed == 0.0:
         return 0.0
     # A soft limit without an overdraft still needs some room to learn its price in.
-    depth = rule.overdraft if rule.hard or rule.overdraft > 0.0 else 2.0 * usual
-    top, left = rule.carry if bounded else 0.0, rounds_to_settle(current)
+    depth = allowed if rule.hard or allowed > 0.0 else 2.0 * usual
+    top, left = highest if bounded else 0.0, rounds_to_settle(current)
     time = max(min(_BACKLOG_TIME * (depth + top) / usual if usual > 0.0 else math.inf, _SPEND * left), 1.0)
     resting = (_RESTING_BACKLOG * (depth + top) - top) * min(left / (3.0 * time), 1.0)
     if bounded:
@@ -154,6 +157,8 @@ def most_debt(targets: Targets, current: Round, k: int) -> float:
     rule: Rule = current.ledger.rules[k]
     rounds, horizon = current.ledger.clock[0].rounds, current.ledger.horizon
     most = rule.overdraft if rule.hard or rule.overdraft > 0.0 else math.inf
+    if current.reserves.spans[k].is_watched:
+        most = -current.reserves.spans[k].safe_floor
     if rounds < horizon and rounds > 0:
         most = min(most, targets.magnitudes[k].excess * (horizon - rounds - 1))
     return most

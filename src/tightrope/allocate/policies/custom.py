@@ -154,4 +154,6 @@ def _update(state: Own, current: Round) -> None:
     state.prices[:] = custom.prices_of(state.instance, len(state.prices))
 
 
-POLICY = AllocateSpec(build, settings=lambda model: model.problem.policy.unchecked())
+POLICY = AllocateSpec(
+    build, settings=lambda model: model.problem.policy.unchecked(), takes_moving_bounds=True
+)

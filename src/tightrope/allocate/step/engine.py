@@ -9,17 +9,23 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from tightrope.allocate.core.functions import gross_usage_at
 from tightrope.allocate.core.operations import cost_at, project, usage_of
-from tightrope.allocate.step.guard import admit, new_guard
-from tightrope.allocate.step.model import CellRange, Model
+from tightrope.allocate.step.ahead import new_ahead, read_later_rows
+from tightrope.allocate.step.guard import new_guard
+from tightrope.allocate.step.model import CellPair, CellRange, Model
+from tightrope.allocate.step.outside import Outside
 from tightrope.allocate.step.pacing import Pacing, new_pacing, note_time, restore_stated, share_out
 from tightrope.allocate.step.policy import Round, choose, update
+from tightrope.allocate.step.reserves import Reserves, new_reserves
+from tightrope.allocate.step.rules import book, enforce, new_rules, take_in_row
+from tightrope.allocate.step.whole import Whole, new_whole
 from tightrope.jit.binding import load, load_all
-from tightrope.jit.kernels import Entry, inlined
+from tightrope.jit.kernels import Entry, inlined, kernel
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, records
 from tightrope.ledger import periods, rewinding, sums
 from tightrope.ledger.accounts import Ledger, new_ledger
-from tightrope.ledger.entries import close_round, open_round, pay
+from tightrope.ledger.entries import close_round, note_gross, open_round, pay
 from tightrope.ledger.extremes import note_extremes
 from tightrope.ledger.sizes import flag_if_outsized
 from tightrope.ledger.statements import statements
@@ -31,7 +37,7 @@ from tightrope.runtime import engine as runtime
 from tightrope.runtime.registry import PolicyState
 from tightrope.types import AccountStatement
 
-PLAYED, NEEDS_PERIOD, OUTSIZED = -1, -2, -3
+PLAYED, NEEDS_PERIOD, OUTSIZED, NO_ROOM, _NEEDS_PLAN = -1, -2, -3, -4, -5
 
 
 class OpenDecision(msgspec.Struct, frozen=True):
@@ -51,16 +57,26 @@ class AllocateState(NamedTuple):
     current: Round
     policy: PolicyState
     hard_guard: Any
+    rules: Any
+    whole: Whole
     pacing: Pacing
     tallies: Annotated[Records[Tally], Kept("account")]
     total_cost: Annotated[Sum, Kept()]
     cell_ranges: Records[CellRange]
+    cell_pairs: Records[CellPair]
     forecast_cells: Ints
     known_before: bool
+    reads_ahead: bool
+    """Does the problem declare columns that are known ahead?"""
+    netting: Ints
+    """The accounts whose usage can be a difference of far larger amounts, and so carry their rounding."""
     redrawn: Annotated[Flags, Kept()]
     """Has the domain changed since the last round? The policy's plan may then lie outside it."""
     is_open: Annotated[Flags, Kept(stored=False)]
     """Does a decision wait for its row? The step that ends the round clears it, so the two cannot part."""
+    plans_outside: bool
+    has_plan: Flags
+    """Has the open round's been made? It matters only to a policy that plans outside the step."""
     usage: Floats
     recorded: Floats
     """An allocation that was made before, to be played in place of the policy's; NaN if there is none."""
@@ -69,15 +85,27 @@ class AllocateState(NamedTuple):
 @inlined
 def foresee(state: AllocateState, forecasts: Floats) -> None:
     for i in range(len(forecasts)):
-        state.current.foreseen[state.forecast_cells[i]] = forecasts[i]
+        cell = state.forecast_cells[i]
+        if state.current.ahead.counts[cell] == 0:
+            state.current.foreseen[cell] = forecasts[i]
 
 
 @inlined
+def foresee_ahead(current: Round) -> None:
+    """With the row coming after, the first value ahead is the open round's own."""
+    for cell in range(len(current.foreseen)):
+        current.foreseen[cell] = current.ahead.values[cell, 0] if current.ahead.counts[cell] else math.nan
+
+
+@kernel
 def _choose(state: AllocateState) -> None:
     current = state.current
     choose(state.policy, current)
     if state.redrawn[0]:
         project(current.domain, current.allocation, current.allocation)
+    for k in range(len(state.hard_guard.moved_by)):
+        state.hard_guard.moved_by[k] = 0
+    enforce(state.rules, state.hard_guard, state.whole, current)
 
 
 @inlined
@@ -100,15 +128,24 @@ def _settle(state: AllocateState) -> None:
     for k in range(len(current.excess)):
         current.excess[k] = limits.signs[k] * (state.usage[k] - limits.allowances[k])
         pay(ledger.rules[k], ledger.accounts[k], state.usage[k])
+    for k in state.netting:
+        note_gross(ledger.accounts[k], state.usage[k], gross_usage_at(limits, k, current.allocation))
+    extra_cost = book(state.rules, state.whole, current)
     close_round(ledger)
-    state.redrawn[0] = state.is_open[0] = False
+    state.redrawn[0] = state.is_open[0] = state.has_plan[0] = False
     for k in range(len(current.excess)):
         rule, account, excess = ledger.rules[k], ledger.accounts[k], current.excess[k]
         current.debt[k] = -account.balance if rule.per_round else 0.0
         state.tallies[k].hard_violation += abs(excess) if rule.exact else max(excess, 0.0)
         state.tallies[k].backlog += account.backlog
-    sums.add(state.total_cost, cost_at(current.functions, current.allocation))
+    sums.add(state.total_cost, cost_at(current.functions, current.allocation) + extra_cost)
     update(state.policy, current)
+    copy(current.previous, current.allocation)
+
+
+@inlined
+def _waits_for_plan(state: AllocateState) -> bool:
+    return state.plans_outside and not state.has_plan[0]
 
 
 @inlined
@@ -124,18 +161,19 @@ def _play(state: AllocateState, cells: Floats, time: float, watch: bool) -> int:
         note_time(state.pacing, clock.time)
     if len(state.pacing.whole):
         share_out(state.pacing, current)
-    if state.known_before:
+    take_in_row(state.rules, current, state.pacing.sure_rounds)
+    waits = state.known_before and _waits_for_plan(state)
+    if state.known_before and not waits:
         _choose(state)
-        admit(state.hard_guard, current)
         if not math.isnan(state.recorded[0]):
             copy(current.allocation, state.recorded)
-    outsized = _measure_usage(state, watch)
-    if outsized:
+    outsized = not waits and _measure_usage(state, watch)
+    if waits or outsized:
         clock.time, tempo.rounds, tempo.latest, tempo.gap = times_before
     else:
         _settle(state)
     restore_stated(state.pacing, current)
-    return OUTSIZED if outsized else PLAYED
+    return _NEEDS_PLAN if waits else OUTSIZED if outsized else PLAYED
 
 
 @Entry
@@ -148,6 +186,9 @@ def _play_row(state: AllocateState, cells: Floats, time: float, watch: bool) -> 
     for allowed in state.cell_ranges:
         if cells[allowed.cell] < allowed.least or cells[allowed.cell] > allowed.most:
             return allowed.cell
+    for pair in state.cell_pairs:
+        if (np.ceil(cells[pair.lower]) if pair.whole else cells[pair.lower]) > cells[pair.upper]:
+            return NO_ROOM
     return _play(state, cells, time, watch)
 
 
@@ -155,17 +196,31 @@ def _play_row(state: AllocateState, cells: Floats, time: float, watch: bool) -> 
 def _replay(
     state: AllocateState, table: Floats, times: Floats, order: Ints, allocations: Floats, extremes: Floats
 ) -> int:
-    """Returns how many rounds were played before one needed a period opened."""
-    for position in range(len(order)):
+    """Returns how many rounds were played before one needed a period opened, or a plan."""
+    count = min(len(order), len(allocations))
+    for position in range(count):
         row = order[position]
+        if state.reads_ahead:
+            read_later_rows(state.current.ahead, table, order[position + (1 if state.known_before else 0) :])
         if not state.known_before:
+            if _waits_for_plan(state):
+                return position
+            if state.reads_ahead:
+                foresee_ahead(state.current)
             foresee(state, table[row, table.shape[1] - len(state.forecast_cells) :])
             _choose(state)
         if _play(state, table[row], times[row] if len(times) else -math.inf, False) != PLAYED:
             return position
         copy(allocations[position], state.current.allocation)
         note_extremes(state.current.ledger, extremes)
-    return len(order)
+    return count
+
+
+class _Learned(NamedTuple):
+    """All that a slip would spoil."""
+
+    policy: PolicyState
+    reserves: Reserves
 
 
 class Engine(runtime.Engine):
@@ -177,24 +232,47 @@ class Engine(runtime.Engine):
         super().__init__(problem := model.problem)
         self.model, self.row = model, model.row
         self.allocation = np.zeros(model.variable_count)
+        self._outside = policy if isinstance(policy, Outside) else None
         ledger = new_ledger(accounts_of(problem), problem.horizon)
         periods.grant_stated(ledger, accounts_of(problem))
         excess, debt = np.zeros((2, model.account_count))
         rounds_left, foreseen = np.ones(model.account_count), np.full(model.row.width, math.nan)
         self.state = AllocateState(
             current=Round(
-                model.domain, model.functions, ledger, self.allocation, excess, rounds_left, debt, foreseen
+                *(
+                    model.domain,
+                    model.functions,
+                    ledger,
+                    self.allocation,
+                    excess,
+                    rounds_left,
+                    debt,
+                    foreseen,
+                ),
+                previous=np.zeros(model.variable_count),
+                start_up=model.start_up,
+                dues=model.dues,
+                bounds=model.bounds,
+                reserves=new_reserves(model, ledger),
+                ahead=new_ahead(model),
             ),
-            policy=policy,
+            policy=policy if self._outside is None else self._outside.given,
             hard_guard=new_guard(model),
+            rules=new_rules(model),
+            whole=new_whole(model),
             pacing=new_pacing(problem),
             tallies=records(Tally, model.account_count),
             total_cost=np.zeros(sums.LENGTH),
             cell_ranges=model.cell_ranges,
+            cell_pairs=model.cell_pairs,
             forecast_cells=model.forecast_cells,
             known_before=problem.known == "before",
+            reads_ahead=bool(problem.ahead),
+            netting=model.netting_accounts(),
             redrawn=np.zeros(1, bool),
             is_open=np.zeros(1, bool),
+            plans_outside=self._outside is not None,
+            has_plan=np.zeros(1, bool),
             usage=np.zeros(model.account_count),
             recorded=np.full(model.variable_count, math.nan),
         )
@@ -213,15 +291,35 @@ class Engine(runtime.Engine):
     @cached_property
     def choose_blind(self) -> Any:
         """`choose_blind()` sets `allocation` for a round whose row comes after."""
-        return _choose_blind.bind(self.state)
+        choose_blind = _choose_blind.bind(self.state)
+
+        def plan_and_choose() -> None:
+            self._plan()
+            choose_blind()
+
+        return choose_blind if self._outside is None else plan_and_choose
+
+    def _plan(self) -> None:
+        assert self._outside is not None
+        self._outside.plan(self.state.current, self._outside.given)
+        self.state.has_plan[0] = True
 
     @cached_property
     def play_row(self) -> Any:
         """`play_row(cells, time, watch)` ends a round, and returns PLAYED.
 
-        Or else it changes nothing, and returns NEEDS_PERIOD, OUTSIZED or a cell that is not convex.
+        Or else it changes nothing, and returns NEEDS_PERIOD, OUTSIZED, NO_ROOM or a cell that is not convex.
         """
-        return _play_row.bind(self.state, np.zeros(1), 0.0, True)
+        play_row = _play_row.bind(self.state, np.zeros(1), 0.0, True)
+
+        def plan_and_play(cells: Floats, time: float, watch: bool) -> int:
+            self.state.has_plan[0] = False
+            if (status := play_row(cells, time, watch)) == _NEEDS_PLAN:
+                self._plan()
+                status = play_row(cells, time, watch)
+            return int(status)
+
+        return play_row if self._outside is None else plan_and_play
 
     def open_periods(self, time: float) -> None:
         """Answer NEEDS_PERIOD, with the allowances of the row that met it."""
@@ -242,14 +340,23 @@ class Engine(runtime.Engine):
         times: Floats | None = None,
         extremes: Floats | None = None,
     ) -> None:
-        """Play the rows `order` of a checked table of cells, writing a line of `allocations` for each."""
+        """Play the rows `order` of a checked table of cells, writing a line of `allocations` for each.
+
+        If `order` has more rows than that has lines, the rest are only there to be read ahead.
+        """
         table, order = np.ascontiguousarray(table, float), np.ascontiguousarray(order, np.int64)
         times, done = np.zeros(0) if times is None else np.ascontiguousarray(times, float), 0
         extremes = np.zeros((0, 2)) if extremes is None else extremes
-        while (done := done + self._replay(table, times, order[done:], allocations[done:], extremes)) < len(
-            order
-        ):
-            self.open_periods(times[order[done]] if len(times) else -math.inf)
+        count = min(len(order), len(allocations))
+        while (done := done + self._replay(table, times, order[done:], allocations[done:], extremes)) < count:
+            time = times[order[done]] if len(times) else -math.inf
+            opens_first = self.state.known_before and periods.is_due(
+                self.ledger, max(time, self.latest_time())
+            )
+            if _waits_for_plan(self.state) and not opens_first:
+                self._plan()
+            else:
+                self.open_periods(time)
 
     def latest_row(self) -> Floats:
         """The cells that the functions were last loaded with."""
@@ -302,7 +409,7 @@ class Engine(runtime.Engine):
             self.open(OpenDecision(decision.id, min(decision.time, time)))
 
     def price_history(self) -> Saved:
-        return history_of(self.state.policy)
+        return history_of(_Learned(self.state.policy, self.state.current.reserves))
 
     def undoable(self, stake: runtime.Stake) -> Iterator[tuple[NDArray[Any], Any]]:
         yield from super().undoable(stake)

@@ -4,6 +4,8 @@ Distance is measured in widths. The nearest point is found through its dual, a w
 conjugate gradients; a step is one pass over the usage terms and one exact step in the domain. Weights that
 no point can answer prove that the limits conflict, and by how much. That raises the *level*: the breach
 that is put up with, as a share of each account's mean allowance.
+
+An account with a `capacity` is two limits, one for each end of its range.
 """
 
 import math
@@ -12,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tightrope.allocate.core.domain import argmin_over
-from tightrope.allocate.core.functions import add_prices, reach, usage_at
+from tightrope.allocate.core.functions import add_prices, gross_usage_at, reach, usage_at
 from tightrope.allocate.core.quadratic import DiagonalQuadratic
 from tightrope.allocate.step.model import Model
 from tightrope.allocate.step.policy import Round
@@ -40,9 +42,14 @@ _MOST_RESCUES = 32
 
 
 class Limit:
-    """One hard account in one round. Amounts are of `sign * usage`."""
+    """One end of a hard account's range in one round. Amounts are of `sign * usage`."""
 
     account: int
+    side: float
+    """1 for the overdraft, and -1 for the capacity."""
+    sign: float
+    """The account's, times `side`."""
+    price: float
     room: float
     rounding: float
     """How far above `room` the ledger cannot tell a usage from it."""
@@ -90,19 +97,40 @@ def new_guard(model: Model) -> HardGuard | NoGuard:
         name = accounts_of(model.problem)[hard[0]].constraint_name
         raise InputError(f"constraints.{name}.hard cannot be promised where a limit has curved terms")
     chosen, origin, best, slope, curvature, flat, corner = np.zeros((7, model.variable_count))
-    curvature[:] = 0.5 / np.where(model.domain.widths > 0, model.domain.widths**2, 1.0)
     distance, plane = DiagonalQuadratic(origin, slope, curvature), DiagonalQuadratic(origin, slope, flat)
-    limits, prices = records(Limit, len(hard), account=hard), np.zeros(model.account_count)
+    capped = [k for k in hard if accounts_of(model.problem)[k].constraint.capacity is not None]
+    accounts, sides = hard + capped, np.repeat([1.0, -1.0], [len(hard), len(capped)])
+    signs = sides * model.functions.limits.signs[accounts]
+    limits = records(Limit, len(accounts), account=accounts, side=sides, sign=signs)
+    prices = np.zeros(model.account_count)
     return HardGuard(moved_by, limits, prices, chosen, best, distance, plane, corner)
 
 
 @operation
-def admit(guard: Any, current: Round) -> None:
-    """Move the allocation inside the hard limits, before the round earns or pays."""
+def set_rooms(guard: Any, current: Round, with_reserves: bool) -> None:
+    """Work out what each hard limit allows, before the round earns or pays."""
 
 
-@admit.register(HardGuard)
-def _admit(guard: HardGuard, current: Round) -> None:
+@operation
+def holds(guard: Any, current: Round) -> bool:
+    """Does the allocation keep every limit?"""
+    return True
+
+
+@operation
+def admit(guard: Any, current: Round) -> bool:
+    """Move the allocation inside the limits. Returns whether it then keeps them all."""
+    return True
+
+
+@operation
+def step_inside(guard: Any, current: Round, i: int, step: float) -> bool:
+    """Would moving a variable by `step` ease a limit that the allocation breaks?"""
+    return False
+
+
+@set_rooms.register(HardGuard)
+def _set_rooms(guard: HardGuard, current: Round, with_reserves: bool) -> None:
     ledger, limits = current.ledger, current.functions.limits
     for limit in guard.hard:
         k = limit.account
@@ -110,16 +138,46 @@ def _admit(guard: HardGuard, current: Round) -> None:
         earned = rule.sign * limits.allowances[k] if rule.per_round else 0.0
         limit.room = account.balance + earned + rule.overdraft
         limit.rounding = max(room(rule, account, limits.allowances[k]) - limit.room, tolerance(account))
+        span = current.reserves.spans[k]
+        if span.is_watched and limit.side > 0.0:
+            reserve = min(span.safe_floor, span.idle + span.rise) if with_reserves else -math.inf
+            # A floor that is not due yet is no limit, which here is a room that nothing could fill.
+            unreachable = span.idle + span.fall - (span.rise - span.fall)
+            limit.room = span.idle - max(span.floor, reserve, unreachable)
+        elif span.is_watched:
+            reserve = max(span.safe_top, span.idle + span.fall) if with_reserves else math.inf
+            limit.room = min(rule.capacity, reserve) - span.idle
+
+
+@holds.register(HardGuard)
+def _holds(guard: HardGuard, current: Round) -> bool:
+    for limit in guard.hard:
         limit.breach = 0.0
-        guard.moved_by[k] = 0
-    if not _keeps_limits(guard, current):
-        _move_inside(guard, current)
+    return _keeps_limits(guard, current)
+
+
+@admit.register(HardGuard)
+def _admit(guard: HardGuard, current: Round) -> bool:
+    if holds(guard, current):
+        return True
+    _move_inside(guard, current)
+    return holds(guard, current)
+
+
+@step_inside.register(HardGuard)
+def _step_inside(guard: HardGuard, current: Round, i: int, step: float) -> bool:
+    limits = current.functions.limits
+    for limit in guard.hard:
+        if _usage(current, limit, current.allocation) > limit.room + limit.rounding:
+            for entry in range(limits.starts[limit.account], limits.starts[limit.account + 1]):
+                if limits.variables[entry] == i and limit.sign * limits.usage[entry] * step < 0.0:
+                    return True
+    return False
 
 
 @inlined
 def _usage(current: Round, limit: Limit, point: Floats) -> float:
-    limits = current.functions.limits
-    return float(limits.signs[limit.account] * usage_at(limits, limit.account, point))
+    return float(limit.sign * usage_at(current.functions.limits, limit.account, point))
 
 
 @kernel
@@ -158,17 +216,19 @@ def _move_inside(guard: HardGuard, current: Round) -> None:
         if not _dual_ascent(guard, current, guard.chosen, False):
             copy(current.allocation, guard.best)
     for limit in guard.hard:
-        guard.moved_by[limit.account] = limit.weight > 0.0
+        guard.moved_by[limit.account] |= limit.weight > 0.0
     _polish(guard, current)
 
 
 @kernel
 def _scale_limits(guard: HardGuard, current: Round) -> None:
     ledger, limits, domain = current.ledger, current.functions.limits, current.domain
+    for at in range(len(domain.widths)):
+        guard.distance.curvature[at] = 0.5 / (domain.widths[at] ** 2 if domain.widths[at] > 0.0 else 1.0)
     for limit in guard.hard:
         k, least = limit.account, 0.0
         for entry in range(limits.starts[k], limits.starts[k + 1]):
-            usage, i = limits.signs[k] * limits.usage[entry], limits.variables[entry]
+            usage, i = limit.sign * limits.usage[entry], limits.variables[entry]
             least += min(usage * domain.lower[i], usage * domain.upper[i])
         limit.reach = reach(limits, k, domain.widths)
         # Beside a wild debt any usage would pass for rounding. Either way, only the least is allowed.
@@ -190,11 +250,7 @@ def _scale_limits(guard: HardGuard, current: Round) -> None:
 
 @inlined
 def _size(current: Round, limit: Limit) -> float:
-    """The sum of the sizes of an account's terms, which sets how its usage is rounded."""
-    limits, total = current.functions.limits, 0.0
-    for entry in range(limits.starts[limit.account], limits.starts[limit.account + 1]):
-        total += abs(limits.usage[entry] * current.allocation[limits.variables[entry]])
-    return total
+    return gross_usage_at(current.functions.limits, limit.account, current.allocation)
 
 
 @kernel
@@ -265,6 +321,10 @@ def _set_slope(guard: HardGuard, current: Round) -> None:
     slope = guard.distance.slope
     for i in range(len(slope)):
         slope[i] = 0.0
+    for limit in guard.hard:
+        # An account's overdraft comes before its capacity.
+        earlier = 0.0 if limit.side > 0.0 else guard.prices[limit.account]
+        guard.prices[limit.account] = earlier + limit.side * limit.price
     add_prices(current.functions.limits, guard.prices, slope)
 
 
@@ -272,7 +332,7 @@ def _set_slope(guard: HardGuard, current: Round) -> None:
 def _probe(guard: HardGuard, current: Round, length: float) -> float:
     """Set the allocation for the weights `length` along the direction. Returns the dual's slope there."""
     for limit in guard.hard:
-        guard.prices[limit.account] = max(limit.weight + length * limit.direction, 0.0)
+        limit.price = max(limit.weight + length * limit.direction, 0.0)
     _set_slope(guard, current)
     argmin_over(current.domain, current.domain, guard.distance, current.allocation)
     rise = 0.0
@@ -315,19 +375,19 @@ def _line_search(guard: HardGuard, current: Round) -> None:
         else:
             length = low + (high - low) * at_low / (at_low - at_high)
     for limit in guard.hard:
-        limit.weight = guard.prices[limit.account]
+        limit.weight = limit.price
 
 
 @kernel
 def _proven_gap(guard: HardGuard, current: Round, by_direction: bool) -> float:
     """The least weighted usage above the aims that any allocation has; 0 if rounding could explain it."""
     for limit in guard.hard:
-        guard.prices[limit.account] = max(limit.direction if by_direction else limit.weight, 0.0)
+        limit.price = max(limit.direction if by_direction else limit.weight, 0.0)
     _set_slope(guard, current)
     argmin_over(current.domain, current.domain, guard.plane, guard.corner)
     gap = doubt = 0.0
     for limit in guard.hard:
-        usage, price = _usage(current, limit, guard.corner), guard.prices[limit.account]
+        usage, price = _usage(current, limit, guard.corner), limit.price
         gap += price * (usage - (limit.room + limit.breach - limit.margin))
         doubt += price * (0.1 * limit.accuracy + 8.0 * _ROUNDING * abs(usage))
     return gap if gap > doubt else 0.0
@@ -338,15 +398,15 @@ def _relax_limits(guard: HardGuard, gap: float) -> None:
     """Raise the level just enough to close a gap that was proven with `prices`."""
     level = np.inf
     for limit in guard.hard:
-        if guard.prices[limit.account] > 0.0:
-            level = min(level, (limit.breach + gap / guard.prices[limit.account]) / limit.unit)
+        if limit.price > 0.0:
+            level = min(level, (limit.breach + gap / limit.price) / limit.unit)
     # The room gained is convex in the level, so Newton's steps from above never pass the answer.
     for _ in range(_MOST_PROBES):
         gained = rate = 0.0
         for limit in guard.hard:
             if level * limit.unit >= limit.breach:
-                gained += guard.prices[limit.account] * (level * limit.unit - limit.breach)
-                rate += guard.prices[limit.account] * limit.unit
+                gained += limit.price * (level * limit.unit - limit.breach)
+                rate += limit.price * limit.unit
         if not (rate > 0.0 and gained > gap * (1.0 + 1e-9)):
             break
         level -= (gained - gap) / rate

@@ -1,11 +1,15 @@
 """A problem laid out in arrays, and the columns that fill them."""
 
+import math
 from copy import deepcopy
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.core.functions import AffineLimits, Functions, SeparableCost
-from tightrope.allocate.core.layout import Entries, Layout, Numbers, bound_of, joined
+from tightrope.allocate.core.bounds import MovingBounds
+from tightrope.allocate.core.functions import AffineLimits, Functions, SeparableCost, account_of_entries
+from tightrope.allocate.core.layout import Entries, Layout, Numbers, bound_of, constant, joined
 from tightrope.allocate.core.quadratic import new_quadratic
 from tightrope.allocate.domains.building import Domain, new_domain, sets_of
 from tightrope.allocate.terms.building import CurveBuilder
@@ -13,9 +17,11 @@ from tightrope.errors import InputError, hint
 from tightrope.jit.state import Flags, Floats, Ints, Records, records
 from tightrope.problem import Constraint, Exactly, Problem
 from tightrope.problem.allocate import cost_of, curves_of
+from tightrope.problem.constraints import LONGEST_DUE
 from tightrope.problem.derived import accounts_of, items_of
+from tightrope.problem.domains import LARGEST_BOUND, Variable, has_moving_bound, special_variables
 from tightrope.problem.matrices import Matrix
-from tightrope.problem.terms import weight_range
+from tightrope.problem.terms import Range, weight_range
 from tightrope.problem.values import single
 from tightrope.rows.fields import RowFormat
 
@@ -26,6 +32,26 @@ class CellRange:
     cell: int
     least: float
     most: float
+
+
+class CellPair:
+    """The cells of one variable's two bounds."""
+
+    lower: int
+    upper: int
+    whole: bool
+
+
+class Places(NamedTuple):
+    """Where each kind of number starts among a round's bound values. The linear costs come first."""
+
+    quadratic: int
+    allowances: int
+    usage: int
+    start_up: int
+    dues: int
+    lower: int
+    upper: int
 
 
 class Model:
@@ -56,7 +82,26 @@ class Model:
             variables.append(entries.variables)
 
         affine = [linear, quadratic, joined(allowances), joined(usage)]
-        bound, views = bound_of([*affine, *curves.numbers()])
+        special = special_variables(problem.variables)
+        moving = {i: each for i, each in special.items() if has_moving_bound(each[1])}
+        sides = _bounds(layout, list(moving.values()))
+        parts = [*affine, *curves.numbers(), _start_up(layout), _dues(layout, affine[2]), *sides]
+        bound, views = bound_of(parts)
+        starts = np.cumsum([0, *(len(part.cells) for part in parts)]).tolist()
+        self.places = Places(*starts[1:4], *starts[-5:-1])
+        self.start_up, self.dues = views[-4:-2]
+        """By variable and by account; each is empty if the problem has none."""
+        self.whole: Ints = np.array([i for i, (_, each) in special.items() if each.whole], np.int64)
+        positions = np.array(list(moving), np.int64)
+        self.bounds = MovingBounds(positions, views[-2], views[-1], np.isin(positions, self.whole))
+        both = (sides[0].cells >= 0) & (sides[1].cells >= 0)
+        self.cell_pairs: Records[CellPair] = records(
+            CellPair,
+            int(both.sum()),
+            lower=sides[0].cells[both],
+            upper=sides[1].cells[both],
+            whole=self.bounds.whole[both],
+        )
         self._ends = np.cumsum([len(part.cells) for part in affine])
         limits = AffineLimits(
             starts=np.cumsum(lengths).astype(np.uint64),
@@ -71,7 +116,7 @@ class Model:
             bound=bound,
             cost=SeparableCost(*views[:2]),
             limits=limits,
-            curves=curves.build(views[4:], multipliers),
+            curves=curves.build(views[4:-4], multipliers),
             curved_limits=curved_limits,
             tangents=limits._replace(usage=limits.usage.copy()) if curved_limits else limits,
             multipliers=multipliers,
@@ -89,6 +134,7 @@ class Model:
             least=[max(allowed.least for allowed in ranges) for ranges in self._ranges.values()],
             most=[min(allowed.most for allowed in ranges) for ranges in self._ranges.values()],
         )
+        _check_ahead(problem, self.outcome_row)
         self.forecastable = not problem.functions
         """Does any row that lies between rows seen, number by number, state convex functions too?"""
         self.usage_varies = bool((affine[3].cells >= 0).any())
@@ -97,6 +143,16 @@ class Model:
         """For each variable a number from 0. Only the accounts tie variables of different blocks."""
         self.plain = not curves.kinds and not sets_of(problem)
         """Is it a box, with affine limits and a cost of `linear` and diagonal `quadratic` alone?"""
+
+    @cached_property
+    def free_numbers(self) -> dict[str, int]:
+        """The cell of each column that holds one number, of any value."""
+        fields = self.outcome_row.fields
+        return {
+            each.column: each.start
+            for each in fields
+            if each.kind == "number" and each.start not in self._ranges
+        }
 
     @property
     def variable_count(self) -> int:
@@ -110,11 +166,85 @@ class Model:
         """The linear costs, quadratic costs, allowances and usage along the last axis of bound values."""
         return np.split(numbers, self._ends, axis=-1)[:-1]
 
+    def netting_accounts(self) -> Ints:
+        """Those whose terms can have both signs."""
+        limits, bound, lower = self.functions.limits, self.functions.bound, self.domain.lower
+        is_read = np.isin(self.places.usage + np.arange(len(limits.usage)), bound.sources[:, 1])
+        either = is_read | (lower[limits.variables] < 0)
+        accounts, count = account_of_entries(limits), self.account_count
+        positive = np.bincount(accounts, either | (limits.usage > 0), count)
+        negative = np.bincount(accounts, either | (limits.usage < 0), count)
+        return np.flatnonzero((positive > 0) & (negative > 0) & (np.bincount(accounts, minlength=count) > 1))
+
     def not_convex(self, cell: int, value: float, where: str = "") -> InputError:
         """The error for a number outside one of `cell_ranges`."""
-        column = next(field.column for field in reversed(self.row.fields) if field.start <= cell)
         rule = next(rule for least, most, rule in self._ranges[cell] if not least <= value <= most)
-        return InputError(f"{where}column {column!r} has {value:g}, but {rule.replace('{value}', '')}")
+        return InputError(
+            f"{where}column {self._column(cell)!r} has {value:g}, but {rule.replace('{value}', '')}"
+        )
+
+    def check_bounds(self, table: Floats, where: str = "") -> None:
+        """Refuse the first row whose bounds leave a variable no value. `where` has a place for its number."""
+        for pair in self.cell_pairs:
+            lower, upper = table[:, pair.lower], table[:, pair.upper]
+            for row in np.flatnonzero((np.ceil(lower) if pair.whole else lower) > upper)[:1]:
+                raise InputError(
+                    f"{where.replace('{row}', str(row))}no {'whole ' * bool(pair.whole)}number lies between the "
+                    f"min in column {self._column(pair.lower)!r} ({lower[row]:g}) and the max in column "
+                    f"{self._column(pair.upper)!r} ({upper[row]:g})"
+                )
+
+    def _column(self, cell: int) -> str:
+        return next(field.column for field in reversed(self.row.fields) if field.start <= cell)
+
+
+def _start_up(layout: Layout) -> Numbers:
+    if (stated := cost_of(layout.problem).start_up) is None:
+        return constant(np.zeros(0))
+    numbers = layout.per_variable("cost.start_up", stated)
+    for cell in np.unique(numbers.cells):
+        layout.restrict(cell, weight_range("cost.start_up", "start_up", 1.0))
+    return numbers
+
+
+def _dues(layout: Layout, allowances: Numbers) -> Numbers:
+    accounts, dues = accounts_of(layout.problem), []
+    if all(constraint.due is None for constraint in layout.problem.constraints.values()):
+        return constant(np.zeros(0))
+    for k, account in enumerate(accounts):
+        key, due = f"constraints.{account.constraint_name}", account.constraint.due
+        dues.append(layout.terms(f"{key}.due", [due or 0.0]))
+        layout.restrict(
+            dues[-1].cells[0], Range(0, LONGEST_DUE, f"{key}.due must be from 0 to {LONGEST_DUE:,}")
+        )
+        if due is not None:
+            allowed = Range(0.0, math.inf, f"{key}.at_least cannot be negative with due")
+            layout.restrict(allowances.cells[k], allowed)
+            if allowances.values[k] < 0.0:
+                raise InputError(allowed.rule)
+    return joined(dues)
+
+
+def _bounds(layout: Layout, moving: list[tuple[str, Variable]]) -> list[Numbers]:
+    """The lower and the upper bounds of the variables that have a column for either."""
+    sides: tuple[list[Numbers], list[Numbers]] = [], []
+    for name, (lower, upper, whole) in moving:
+        least = -LARGEST_BOUND if isinstance(lower, str) else math.ceil(lower) if whole else lower
+        most = LARGEST_BOUND if isinstance(upper, str) else math.floor(upper) if whole else upper
+        for side, key, term in zip(sides, ("min", "max"), (lower, upper), strict=True):
+            side.append(layout.terms(f"variables.{name}.{key}", [term]))
+            rule = f"variables.{name}.{key} must be from {least:g} to {most:g}"
+            layout.restrict(side[-1].cells[0], Range(least, most, rule))
+    return [joined(side) for side in sides]
+
+
+def _check_ahead(problem: Problem, row: RowFormat) -> None:
+    columns = [field.column for field in row.fields]
+    for column in problem.ahead:
+        if column not in columns:
+            raise InputError(
+                f"ahead names {column!r}, which the problem does not read; {hint(column, columns)}"
+            )
 
 
 def _add_forecasts(layout: Layout) -> tuple[RowFormat, Ints]:

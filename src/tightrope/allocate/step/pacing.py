@@ -32,11 +32,15 @@ class Pacing(NamedTuple):
     """The accounts whose allowance is granted whole."""
     stated: Floats
     """Their allowances, while the functions hold the shares."""
+    sure_rounds: Floats
+    """By account: its rounds left, or 0 while that is only assumed."""
 
 
 def new_pacing(problem: Problem) -> Pacing:
     whole = [k for k, account in enumerate(accounts_of(problem)) if account.constraint.per != "round"]
-    return Pacing(records(Tempo), np.array(whole, np.int64), np.zeros(len(whole)))
+    return Pacing(
+        records(Tempo), np.array(whole, np.int64), np.zeros(len(whole)), np.ones(len(accounts_of(problem)))
+    )
 
 
 @inlined
@@ -60,6 +64,9 @@ def share_out(pacing: Pacing, current: Round) -> None:
             left = np.ceil((account.period_end - ledger.clock[0].time) / step - 0.1)
             left = min(left, in_run if in_run > 0 else math.inf)
         current.rounds_left[k] = max(left, 1.0)
+        pacing.sure_rounds[k] = (
+            current.rounds_left[k] if gap > 0.0 or left <= 1.0 or not rule.on_calendar else 0.0
+        )
         pacing.stated[at] = allowances[k]
         allowances[k] = rule.sign * account.balance / current.rounds_left[k]
 

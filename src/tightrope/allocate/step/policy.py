@@ -4,21 +4,24 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
+from tightrope.allocate.core.bounds import MovingBounds
 from tightrope.allocate.core.functions import Functions
 from tightrope.allocate.domains.building import Domain
+from tightrope.allocate.step.ahead import Ahead
 from tightrope.allocate.step.model import Model
+from tightrope.allocate.step.reserves import Reserves
 from tightrope.errors import InputError
 from tightrope.jit.kernels import operation
 from tightrope.jit.state import Floats, Kept
 from tightrope.ledger.accounts import Ledger
-from tightrope.persistence.parts import stored
+from tightrope.persistence.parts import added, stored
 from tightrope.problem.allocate import per_variable
 from tightrope.problem.derived import items_of
 from tightrope.problem.domains import check_in_sets
 from tightrope.problem.values import PerItem
 
 
-@stored("round", not_finite=("foreseen",))
+@stored("round", migrations=[added("previous")], not_finite=("foreseen",))
 class Round(NamedTuple):
     """What a policy may read. It writes only `allocation`, and only in `choose`."""
 
@@ -38,6 +41,13 @@ class Round(NamedTuple):
     that is granted whole, whose even share repays by itself."""
     foreseen: Annotated[Floats, Kept("cell")]
     """The user's forecast of the open round's row; NaN where there is none."""
+    previous: Annotated[Floats, Kept("variable")]
+    """The allocation of the round before, from which a start-up is counted."""
+    start_up: Floats
+    dues: Floats
+    bounds: MovingBounds
+    reserves: Reserves
+    ahead: Ahead
 
 
 @operation

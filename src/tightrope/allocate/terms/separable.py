@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, value_of
+from tightrope.allocate.core.curve import add_curvature, add_gradient, add_values, slope_along, value_of
 from tightrope.allocate.core.quadratic import argmin_1d, argmin_along, clamp, is_flat
 from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Floats, Ints
@@ -123,6 +123,11 @@ def _pull(
             first += multiplier * term_first
             second += multiplier * term_second
     return first, second
+
+
+@slope_along.register(Separable)
+def _slope_along(curves: Separable, i: int, x: float) -> float:
+    return _pull(curves, i, 0.0, 0.0, 0.0, x, 0.0)[0]
 
 
 @argmin_along.register(Separable)

@@ -33,6 +33,10 @@ class Hindsight(NamedTuple):
     infeasible: list[str]
 
 
+class LowerBound(Hindsight):
+    """Its cost is that of a plan that need not be whole."""
+
+
 class BestPlans(NamedTuple):
     domain: Domain
     functions: Functions

@@ -1,5 +1,6 @@
 """The measures of the literature on online convex optimisation with long-term constraints."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -17,10 +18,16 @@ from tightrope.problem.derived import accounts_of
 _NUMBERS_PER_CHUNK = 1_000_000
 
 
+def has_own_optima(model: Model) -> bool:
+    """A round's own optimum knows nothing of whole numbers, start-ups or penalties."""
+    penalties = (rule.penalty for rule in model.problem.constraints.values())
+    return not (len(model.whole) or len(model.start_up) or any(penalties))
+
+
 def measures(
     engine: Engine, resolving: Engine | None, hindsight: float | None, table: Floats, order: Ints
 ) -> Measures:
-    optima = None if resolving is None else optima_of(resolving)
+    optima = None if resolving is None or not has_own_optima(engine.model) else optima_of(resolving)
     variation, exact = _constraint_variation(engine.model, table, order)
     return replace(
         own_measures(engine),
@@ -34,7 +41,7 @@ def measures(
 
 def own_measures(engine: Engine) -> Measures:
     """Those that need no yardstick."""
-    state, accounts = engine.state, {}
+    state, accounts, lost = engine.state, {}, {}
     kept = zip(accounts_of(engine.model.problem), state.current.ledger.accounts, state.tallies, strict=True)
     for terms, account, tally in kept:
         accounts[terms.name] = AccountMeasures(
@@ -43,6 +50,8 @@ def own_measures(engine: Engine) -> Measures:
             peak_backlog=float(account.peak_backlog),
             mean_backlog=float(tally.backlog / engine.rounds),
         )
+        if terms.constraint.penalty is not None:
+            lost[terms.name] = float(account.lost)
     return Measures(
         dynamic_regret=None,
         regret=None,
@@ -50,6 +59,7 @@ def own_measures(engine: Engine) -> Measures:
         constraint_variation=None,
         constraint_variation_is_exact=False,
         constraints=accounts,
+        lost=lost,
     )
 
 
@@ -59,9 +69,36 @@ def _constraint_variation(model: Model, table: Floats, order: Ints) -> tuple[flo
     Each account's own largest change is at a corner of the box. With several accounts whose usage moves,
     the corner that is worst for all of them together is hard to find, so their own are taken: a bound.
     """
-    limits, domain = model.functions.limits, model.domain
-    if model.functions.curved_limits:
+    if model.functions.curved_limits or (changes := changes_of_limits(model, table, order)) is None:
         return None, False
+    total, most_moving = 0.0, 0
+    for sizes, moving in changes:
+        total, most_moving = total + float(np.linalg.norm(sizes, axis=1).sum()), max(most_moving, moving)
+    return total, most_moving <= (1 if isinstance(model.domain.sets, NoSets) else 0)
+
+
+def changes_of_limits(model: Model, table: Floats, order: Ints) -> Iterator[tuple[Floats, int]] | None:
+    """For each stretch of rounds: the most that each excess changed, and the most accounts whose usage moved at once.
+
+    None if the domain or a limit's curved terms move.
+    """
+    curves = (
+        Model(model.problem.replace(cost=None, ahead=None, forecast=None))
+        if model.functions.curved_limits
+        else None
+    )
+    if (
+        curves
+        and (
+            curves.functions.bound.sources[:, 1] >= curves.places.usage + len(curves.functions.limits.usage)
+        ).any()
+    ):
+        return None
+    return None if len(model.bounds.variables) else _changes(model, table, order)
+
+
+def _changes(model: Model, table: Floats, order: Ints) -> Iterator[tuple[Floats, int]]:
+    limits, domain = model.functions.limits, model.domain
     accounts, per_round = (
         account_of_entries(limits),
         [a.constraint.per == "round" for a in accounts_of(model.problem)],
@@ -70,7 +107,6 @@ def _constraint_variation(model: Model, table: Floats, order: Ints) -> tuple[flo
         ((domain.lower + domain.upper) / 2)[limits.variables],
         domain.widths[limits.variables] / 2,
     )
-    total, most_moving = 0.0, 0
     chunk = max(1, _NUMBERS_PER_CHUNK // model.functions.bound.values.size)
     for start in range(0, len(order) - 1, chunk):
         values = load_all(model.functions.bound, table[order[start : start + chunk + 1]])[:, 0]
@@ -78,6 +114,4 @@ def _constraint_variation(model: Model, table: Floats, order: Ints) -> tuple[flo
         at_middle, swing = -allowances * per_round, np.zeros(allowances.shape)
         np.add.at(at_middle.T, accounts, (usage * middles).T)
         np.add.at(swing.T, accounts, (np.abs(usage) * radii).T)
-        total += float(np.linalg.norm(np.abs(at_middle) + swing, axis=1).sum())
-        most_moving = max(most_moving, int(np.count_nonzero(swing, axis=1).max()))
-    return total, most_moving <= (1 if isinstance(domain.sets, NoSets) else 0)
+        yield np.abs(at_middle) + swing, int(np.count_nonzero(swing, axis=1).max())

@@ -32,5 +32,8 @@ def build(model: Model, settings: dict[str, Any]) -> Resolving:
 
 
 POLICY = AllocateSpec(
-    build, settings=_setting_checks, check_fit=needs.all_of(needs.stated_functions, needs.solvable_rounds)
+    build,
+    settings=_setting_checks,
+    check_fit=needs.all_of(needs.stated_functions, needs.solvable_rounds),
+    takes_moving_bounds=True,
 )

@@ -64,6 +64,10 @@ class ServedDispatcher(Served):
         self._waiting.add(self.control.take_awaiting())  # A saved policy may bring some.
 
     def decide(self, job: messages.Job, now: float) -> messages.Dispatched:
+        if job.ahead is not None:
+            raise InputError(
+                f"{self.name} dispatches, one job at a time; only an allocate policy takes ahead"
+            )
         row = job.row or {}
         self._sweep_if_crowded(now)
         decision = self.policy.decide(row, time=now, explain=job.explain)

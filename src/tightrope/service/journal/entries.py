@@ -46,6 +46,7 @@ class Allocated(_Entry):
     id: str
     row: Row | None
     allocation: list[float]
+    ahead: dict[str, list[Any]] | None = None
 
 
 class Lesson(Struct, omit_defaults=True, gc=False):

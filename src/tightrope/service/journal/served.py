@@ -188,10 +188,10 @@ class ServedAllocator(Served):
     def decide(self, job: messages.Job, now: float) -> messages.Allocated:
         # Without forecasts there is nothing to know beforehand, which a caller may well send as {}.
         decision = self.policy.decide(
-            job.row or None, time=self.control.time_if_needed(now), explain=job.explain
+            job.row or None, time=self.control.time_if_needed(now), explain=job.explain, ahead=job.ahead
         )
         self.made.append(
-            entries.Allocated(decision.id, self._kept(job.row), self.control.latest_allocation())
+            entries.Allocated(decision.id, self._kept(job.row), self.control.latest_allocation(), job.ahead)
         )
         self.tallies.count_round(now)
         return messages.Allocated(decision.id, decision.allocation, decision.explanation or msgspec.UNSET)
@@ -209,7 +209,7 @@ class ServedAllocator(Served):
     def apply(self, entry: Entry, now: float) -> None:
         match entry:
             case entries.Allocated():
-                self.control.restore(entry.id, entry.row or None, entry.allocation, now)
+                self.control.restore(entry.id, entry.row or None, entry.allocation, now, entry.ahead)
             case entries.Observed():
                 self.policy.learn(entry.id, entry.row)
             case _:

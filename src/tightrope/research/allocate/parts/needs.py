@@ -23,7 +23,7 @@ def fixed_limits(model: Model) -> str | None:
     for name, constraint in problem.constraints.items():
         if constraint.per != "round":
             return f'{need}, but constraints.{name} has per = "{constraint.per}", so its share of what is left moves'
-    for field in Model(problem.replace(cost=None, functions=None)).row.fields:
+    for field in Model(problem.replace(cost=None, functions=None, ahead=None)).row.fields:
         return f"{need}, but they read the column {field.column!r}"
     return None
 
