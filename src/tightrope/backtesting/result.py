@@ -109,6 +109,8 @@ class Measures:
     constraint_variation_is_exact: bool
     """If not, it is an upper bound."""
     constraints: dict[str, AccountMeasures]
+    lost: dict[str, float] = field(default_factory=dict)
+    """For each account with a `penalty`, the shortfall that was paid for and never made up."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +129,8 @@ class Result:
         For the mean a round, if some rewards are unknown or the table is a log.
     yardsticks
         For dispatch "best_fixed_mix" and "offline_model"; for allocate "resolve_last_round", or with
-        `known="before"` "resolve_this_round". One that cannot meet the limits at all is left out.
+        `known="before"` "resolve_this_round", and where it pays to look ahead "mpc".
+        One that cannot meet the limits at all is left out.
     rules
         Dispatch: simple rules, such as "At random", played behind the same hard limits.
     periods

@@ -1,8 +1,10 @@
 """Simple rules that someone might follow instead of the policy."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tightrope.backtesting.result import Result, Yardstick, allowance_of, trace_of
 from tightrope.jit.state import Floats, Ints
@@ -33,14 +35,19 @@ def sampled_rounds(result: Result, numbers_per_round: int) -> Ints:
     return np.sort(np.random.default_rng(0).choice(result.rounds, size, replace=False))
 
 
-def scored(problem: Problem, result: Result, objective: Floats, mean_usage: Floats) -> Rule:
-    """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round."""
+def scored(
+    problem: Problem, result: Result, objective: Floats, mean_usage: Floats, gross: NDArray[Any] | None = None
+) -> Rule:
+    """From the objective in each of `sampled_rounds`, or its mean alone, and each account's usage a round.
+
+    `gross` has the sizes of the amounts that each usage is the net of, whose rounding is no shortfall.
+    """
     shortfall = {}
-    for terms, usage in zip(accounts_of(problem), mean_usage.tolist(), strict=True):
+    for k, (terms, usage) in enumerate(zip(accounts_of(problem), mean_usage.tolist(), strict=True)):
         rule, allowance = terms.constraint, allowance_of(result, terms.name)
         excess = rule.sign * (usage * result.rounds - allowance)
         behind = (abs(excess) if isinstance(rule, Exactly) else excess) - rule.overdraft
-        if behind > 1e-8 * abs(allowance):
+        if behind > 1e-8 * max(abs(allowance), 0.0 if gross is None else gross[k] * result.rounds):
             shortfall[terms.name] = behind
     total, count = float(objective.mean()) * result.rounds + 0.0, len(objective)
     if count == 1:

@@ -8,7 +8,7 @@ from tightrope.backtesting.result import Interval, Result, Yardstick, keys_of, s
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.report import keys, verdict
-from tightrope.report.limit_wording import limit_in_words
+from tightrope.report.limit_wording import limit_in_words, stock_in_words
 from tightrope.report.wording import beside, figure, percent, printable
 
 _MOST_ACCOUNTS = 12
@@ -128,7 +128,7 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
             if rule.rolling
             else f"{sign} {figure(account.allowance)}"
         )
-        stated = (label, figure(account.used), limit)
+        stated = (label, figure(beside(account.used, account.peak_backlog)), limit)
         rows.append((*stated, *(figure(amount, 3) for amount in amounts)))
     parts = fitted(headers, rows, width)
     if any(0 > accounts[name].balance >= -rules[name].overdraft for name in chosen):
@@ -138,6 +138,8 @@ def _accounts(result: Result, problem: Problem, width: int) -> list[RenderableTy
             parts.append(
                 as_text(f"Missed: {missed}, by up to {figure(result.periods[name].worst_shortfall, 3)}.")
             )
+        if words := stock_in_words(rules[name]):
+            parts.append(as_text(f"{name}: {words}", "dim"))
     if hidden := len(accounts) - len(chosen):
         parts.append(as_text(f"{hidden:,} more, under less pressure, are in --json.", "dim"))
     return parts
@@ -190,6 +192,7 @@ def _measures(result: Result) -> list[RenderableType]:
 
     for name in sorted(accounts, key=pressure, reverse=True)[:_MOST_MEASURED]:
         noise = 1e-12 * abs(result.constraints[name].allowance)
+        noise = max(noise, 1e-12 * accounts[name].hard_violation)
         net, gross, peak, mean = (
             figure(size if abs(size) > noise else 0, 3) for size in vars(accounts[name]).values()
         )

@@ -10,6 +10,7 @@ from tightrope.report.wording import figure, listed, percent
 YARDSTICKS = {
     "best_fixed_mix": "the best fixed mix",
     "offline_model": "the offline model",
+    "mpc": "the look-ahead controller",
     "resolve_last_round": "re-solving the last round",
     "resolve_this_round": "solving each round alone",
 }
@@ -120,7 +121,11 @@ def _against_yardstick(result: Result) -> str:
         return f"{sentence}, level with {name}."
     if yardstick.lead is not None and yardstick.lead.low <= 0.0 <= yardstick.lead.high:
         return f"{sentence}, which the {'ratings' if result.log is None else 'log'} cannot tell from {name}."
-    size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 else None
+    # A cost below 0 is a profit, of which a share makes sense too.
+    is_profit = yardstick is result.yardsticks.get("mpc") and max(
+        result.objective, yardstick.objective
+    ) < -0.1 * abs(gain)
+    size = percent(abs(gain / yardstick.objective)) if yardstick.objective > 0 or is_profit else None
     side = "better" if (gain > 0) == (result.goal == "reward") else "worse"
     return f"{sentence}, {size or figure(abs(gain) / result.rounds)} {side} than {name}."
 
@@ -162,6 +167,9 @@ def _on_accounts(result: Result) -> str:
         return (
             f"{listed(uncounted(result))} cannot be judged: some usage never came, or came after the timeout."
         )
+    lost = {} if result.measures is None else result.measures.lost
+    if any(lost.values()) and not any(account.breaches for account in accounts.values()):
+        return f"Nothing is owed at the end. Left unmet, at its penalty: {largest_shortfall(result, lost)}."
     worst = largest_shortfall(result, {name: account.worst_shortfall for name, account in accounts.items()})
     if worst and any(account.breaches for account in accounts.values()):
         return f"A hard limit was breached, but none ended short. Worst shortfall: {worst}."
