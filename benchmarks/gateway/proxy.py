@@ -79,7 +79,8 @@ class Proxy(Process):
     def start(self, workers: int = 1, **settings: Any) -> None:
         self._write_config(settings)
         options = ["--host", "127.0.0.1", "--port", str(self.port), "--num_workers", str(workers)]
-        options.append("--run_gunicorn")  # It imports LiteLLM once, and then forks.
+        # Gunicorn would start sooner, but forks while LiteLLM has threads, and now and then a worker hangs.
+        options += ["--timeout_worker_healthcheck", "300"]  # On a busy machine a worker is slow to start.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("TIGHTROPE")}
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
