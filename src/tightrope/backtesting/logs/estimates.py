@@ -88,7 +88,7 @@ class Replays:
         expected = np.maximum(np.mean(self._variances, axis=0) - of_rows, 0.0) * count / (count - 1)
         # A policy steers its usage to a limit that binds, which cancels most of the luck of the rows.
         is_steered = np.append(False, (spread < expected / 2)[1:])
-        kept = np.where(is_steered, spread / np.maximum(expected, 1e-300), 1.0)
+        kept = np.where(is_steered, 2 * (spread / np.where(is_steered, expected, np.inf)) ** 2, 1.0)
         of_learning = np.where(is_steered, spread, np.maximum(spread - expected, 0.0))
         shared = _SHARED_LUCK if self._outcomes.rated is None else 1.0
         return Pooled(means, kept * of_rows + of_learning * (1 / count + shared), own)
