@@ -42,6 +42,7 @@ RETURNED = {
     "result": result.Result,
     "yardstick": result.Yardstick,
     "interval": result.Interval,
+    "periods": result.Periods,
     "log": result.LogEstimates,
     "measures": result.Measures,
     "account's measures": result.AccountMeasures,

@@ -20,6 +20,7 @@ MISSING = "LiteLLM is not installed: run scripts/get-litellm.sh"
 VARIABLES = OFFLINE | {
     "PYTHONDONTWRITEBYTECODE": "",  # Or each worker would compile all of LiteLLM.
     "LITELLM_LOG": "CRITICAL",  # Or it would search a traceback for secrets at every refusal.
+    "PYTHONUNBUFFERED": "1",
     "INITIAL_RETRY_DELAY": "0",
     "JITTER": "0",
     "PYTHON_GC_THRESHOLD": "50000,20,100",
@@ -79,7 +80,7 @@ class Proxy(Process):
     def start(self, workers: int = 1, **settings: Any) -> None:
         self._write_config(settings)
         options = ["--host", "127.0.0.1", "--port", str(self.port), "--num_workers", str(workers)]
-        # Gunicorn would start sooner, but forks while LiteLLM has threads, and now and then a worker hangs.
+        # Gunicorn would start sooner, but forks while LiteLLM has threads, which can hang a worker.
         options += ["--timeout_worker_healthcheck", "300"]  # On a busy machine a worker is slow to start.
         variables = {name: value for name, value in os.environ.items() if not name.startswith("TIGHTROPE")}
         with self.log.open("w") as log:
@@ -92,7 +93,7 @@ class Proxy(Process):
                 start_new_session=True,
             )
         wait_until(
-            lambda: self.log.read_text().count("startup complete") >= workers or not self.is_running, 300
+            lambda: self.log.read_text().count("Proxy initialized") >= workers or not self.is_running, 300
         )
         if not self.is_running:
             raise RuntimeError(f"the proxy did not start: {self.log.read_text()[-3000:]}")

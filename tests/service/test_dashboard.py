@@ -205,8 +205,8 @@ def test_a_frozen_or_dead_server_makes_it_stale_and_a_removed_policy_leaves(file
             expect(figures).to_have_css("filter", "none")
 
             server.stop()
+            expect(state).to_contain_text("Out of date")
             server._arguments.remove(str(other))
             server.launch()
-            expect(state).to_contain_text("Out of date")
             expect(page.get_by_role("heading", level=2)).to_have_text(["router"])
             expect(state).to_have_text("Live")

@@ -7,6 +7,7 @@ from scipy import stats
 
 import tightrope as tr
 from tests.sweeps import cases
+from tightrope.backtesting.api import prepare
 from tightrope.backtesting.dispatch import run as dispatch
 from tightrope.report.comparison import standings
 from tightrope.research.scenarios import catalogue as scenarios
@@ -109,7 +110,7 @@ def test_a_logs_interval_is_no_narrower_than_one_runs():
     problem = cases.problem(data={"logged": {"action": "action", "probability": "p"}}).replace(reward="won")
     log["p"] = np.full(600, 0.5)
     found, _ = compare(problem, log, policies=["auto", THEOREM], seeds=8)
-    one = tr.backtest(problem.replace(policy=THEOREM), log)
+    one = prepare(problem, log).play(problem.replace(policy=THEOREM), yardsticks=False)
     assert found.runs.filter(policy=THEOREM)["objective"][0] == one.objective
     line = found.table.row(1, named=True)
     reach = one.log.objective.high - one.log.objective.estimate
@@ -189,7 +190,7 @@ def test_a_policy_that_only_the_table_rules_out_is_left_out_too():
 
 def test_more_reward_beats_the_first_only_as_far_within_the_limits(tmp_path):
     arguments = {"policies": [f"{cases.policy_file(tmp_path)}:Noisy"], "yardsticks": False}
-    for limit, verdict in [(1, "lean=9 beats Noisy lean=-9"), (0.5, "only policies that end further behind")]:
+    for limit, verdict in [(1, "lean=9 beat Noisy lean=-9"), (0.5, "every other policy ends further behind")]:
         found, _ = compare(cases.problem(limit), settings={"Noisy": {"lean": [-9, 9]}}, **arguments)
         assert verdict in standings.verdict(found)
     found, _ = compare(cases.problem(1), settings={"Noisy": {"lean": [9, -9, 8]}}, **arguments)
