@@ -194,7 +194,7 @@ def test_more_reward_beats_the_first_only_as_far_within_the_limits(tmp_path):
         found, _ = compare(cases.problem(limit), settings={"Noisy": {"lean": [-9, 9]}}, **arguments)
         assert verdict in standings.verdict(found)
     found, _ = compare(cases.problem(1), settings={"Noisy": {"lean": [9, -9, 8]}}, **arguments)
-    assert "no policy clearly beats" in standings.verdict(found)
+    assert "too close to tell apart" in standings.verdict(found)
 
 
 @pytest.mark.parametrize(
