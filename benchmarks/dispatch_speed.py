@@ -28,6 +28,8 @@ TARGETS = {(10, 16): (10.0, 3.0), (10, 64): (5.0, 1.5), (100, 32): (5.0, 1.5)}
 """By (actions, features): from Python, and fused."""
 CALL_ROUNDS, LIBRARY_ROUNDS = 4_000, 100
 FUSED_ROUNDS = 30_000
+LINEAR = {"learner": "linear"}
+"""Like the peers' models. `benchmarks.learner speed` times the forest, which would learn repeated rows by heart."""
 
 
 class World(NamedTuple):
@@ -69,7 +71,9 @@ def make_world(actions: int, features: int) -> World:
 
 def from_python(world: World, target: float) -> Iterator[Comparison]:
     rows, rewards = list(world.rows[:CALL_ROUNDS]), world.rewards[:CALL_ROUNDS].tolist()
-    router = tr.Dispatcher(actions=world.actions, context=world.rows.shape[1], constraints=world.constraints)
+    router = tr.Dispatcher(
+        actions=world.actions, context=world.rows.shape[1], constraints=world.constraints, policy=LINEAR
+    )
     position = {action: index for index, action in enumerate(world.actions)}
     workspace = Workspace(f"--cb_explore {len(world.actions)} --quiet")
     text_format, draw, last = world.vowpal_format, random.Random(0).random, len(world.actions) - 1
@@ -114,6 +118,7 @@ def fused(world: World, target: float) -> Comparison:
         context={f"f{feature}": "number" for feature in range(world.rows.shape[1])},
         reward="reward_{action}",
         constraints=world.constraints,
+        policy=LINEAR,
     )
     names = [*problem.context, *(f"reward_{action}" for action in world.actions)]
     columns = dict(zip(names, np.hstack([world.rows, world.rewards]).T.copy(), strict=True))
