@@ -1,19 +1,24 @@
-"""Time tightrope beside its peers: `uv run --group peers python -m benchmarks.speed [dispatch] [allocate]`.
+"""Time tightrope beside its peers: `uv run --group peers python -m benchmarks.speed [real] [dispatch] [allocate]`.
 
-Exits 1 if a target is missed.
+`real` needs `--problems FOLDER`. Exits 1 if a target is missed.
 """
 
 import argparse
 import os
 from importlib import import_module
+from pathlib import Path
 
-ENGINES = ("dispatch", "allocate")
+ENGINES = ("real", "dispatch", "allocate")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("engines", nargs="*", help="dispatch, allocate or, by default, both")
-    engines = parser.parse_args().engines or ENGINES
+    parser.add_argument("engines", nargs="*", help="by default, all that can run")
+    parser.add_argument("--problems", type=Path, help="the folder that has llm-six-models.toml")
+    given = parser.parse_args()
+    engines = given.engines or [each for each in ENGINES if each != "real" or given.problems]
+    if "real" in engines and not given.problems:
+        parser.error("real needs --problems")
     if not set(engines) <= set(ENGINES):
         parser.error(f"choose from {', '.join(ENGINES)}")
     # Set before NumPy loads: idle BLAS threads spin, and that would count as CPU time.
@@ -23,7 +28,8 @@ def main() -> int:
     print(f"{'work':<44}{'ours':>8}  {'peer':<28}{'theirs':>9}{'ratio':>8}{'target':>8}")
     all_met = True
     for engine in engines:
-        for line in import_module(f"benchmarks.{engine}_speed").measure():
+        measure = import_module(f"benchmarks.{engine}_speed").measure
+        for line in measure(given.problems) if engine == "real" else measure():
             print(
                 f"{line.work:<44}{line.ours_us:>8.2f}  {line.peer:<28}{line.peer_us:>9.2f}"
                 f"{line.ratio:>8.2f}"

@@ -17,7 +17,7 @@ from tightrope.errors import InputError
 from tightrope.jit.state import Floats, Ints, column
 from tightrope.ledger.standings import HeldBefore, Standings, of_keys
 from tightrope.problem.derived import accounts_of
-from tightrope.rows.arguments import Feedback, Row, id_prefix, parse_id
+from tightrope.rows.arguments import Feedback, FeedbackLists, Row, id_prefix, parse_id
 from tightrope.rows.keys import Directory
 from tightrope.runtime.control import Control
 from tightrope.types import AccountStatement, Decision
@@ -47,7 +47,7 @@ class DispatchControl(Control[Dispatcher]):
     def decide_in_turn(self, batch: Sequence[Row], time: float, explain: bool) -> Iterator[Decision]:
         """`decide_many`, for a caller that has the policy to itself, and drops it if a call fails half way."""
         policy = self.policy
-        engine, table, _ = policy._read_batch(batch, [time] * len(batch))
+        engine, table = policy._read_batch(batch)
         policy._adopt(engine)
         return (policy._decide(cells, time, False, explain) for cells in table)
 
@@ -80,7 +80,7 @@ class DispatchControl(Control[Dispatcher]):
             raise InputError(f"decision {id} does not follow from the ones before it")
         if (engine := policy._engine).unsized:
             policy._adopt(engine := engine.fitting([row]))
-        cells = engine.read(row, engine.state.cells)
+        (cells,) = engine.reader().read([row])
         policy._decide(cells, time, False, False, (issuer, policy._choices.index(action), tag))
 
     @property
@@ -193,7 +193,11 @@ class DispatchControl(Control[Dispatcher]):
         return partial(holds.of_accounts_before, engine.state)
 
     def learn_together(self, batch: Sequence[Feedback], final: bool) -> None:
-        self.policy._learn_together(batch, final)
+        policy = self.policy
+        with policy._lock:
+            policy._get_ready()
+            if not policy._learn_if_plain(FeedbackLists.of(batch), final):
+                policy._learn_together(batch, final)
 
     def replace_engine(self, make: Callable[[Engine], Engine]) -> None:
         """Go on with what `make` returns. It must leave the engine that it gets as it was."""

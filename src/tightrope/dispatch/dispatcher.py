@@ -1,13 +1,12 @@
 """The Dispatcher: one action per job, inside running limits."""
 
-import logging
 import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
 from functools import partial
 from time import time as wall_clock
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,21 +14,19 @@ from msgspec.structs import replace
 from tightrope.dispatch import changes, feedback
 from tightrope.dispatch.accounts import LiveAccounts
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.calls import BAD_ROW, ENFORCED, HAS_NEWS, OUTSIZED, UNDECIDED
+from tightrope.dispatch.core.deciding import ENFORCED, UNREAD
 from tightrope.dispatch.core.policy import alarms
 from tightrope.dispatch.core.step import ADMITTED
+from tightrope.dispatch.driver import IN_BATCH, Driver
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.explanation import declining_limit, explanation, usage_by_constraint
+from tightrope.dispatch.explanation import usage_by_constraint
 from tightrope.dispatch.key_accounts import MOST_LISTED
 from tightrope.dispatch.saving import snapshot
 from tightrope.errors import InputError
-from tightrope.jit.state import Floats
 from tightrope.ledger.calendar import Time, seconds
 from tightrope.ledger.changes import checked_correction, enter
-from tightrope.ledger.sizes import WILD
 from tightrope.persistence.format import Snapshot
 from tightrope.problem import Constraint, Problem, checks
-from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.statement import as_problem
 from tightrope.problem.values import PerItem
@@ -37,19 +34,10 @@ from tightrope.rows import arguments
 from tightrope.rows.arguments import Feedback, Row, Usage, parse_id
 from tightrope.runtime.control import opened
 from tightrope.runtime.engine import Stake
-from tightrope.runtime.live import LivePolicy
-from tightrope.types import AccountStatement, Decision, Ranking
-
-_log = logging.getLogger("tightrope")
-_LEAST = -LARGEST_NUMBER
-_NOT_TRIED = -9
-_IN_BATCH = "row {} of the batch: "
-_Recorded: TypeAlias = tuple[int, int, int]
-"""A past decision's issuer, option and tag."""
-_ARRAY, _FLOAT = np.ndarray, np.dtype(np.float64)
+from tightrope.types import AccountStatement, Decision
 
 
-class Dispatcher(LivePolicy[Engine]):
+class Dispatcher(Driver):
     """Picks one action per job, learns from feedback, and keeps inside its limits.
 
     The arguments are the keys of a problem file. It is safe to share between threads.
@@ -136,24 +124,6 @@ class Dispatcher(LivePolicy[Engine]):
         """
         return opened(cls, Engine(as_problem(problem)))
 
-    def _claim(self) -> None:
-        super()._claim()
-        self._id_prefix = arguments.id_prefix(self._issuer)
-        self._latest: tuple[object, int, int] = self, 0, 0
-        """The latest decision's id, ticket and issuer, which spares `learn` the parsing."""
-
-    def _adopt(self, engine: Engine) -> None:
-        # What the two busy calls need, ready to hand. Only a checkpointed call changes the problem.
-        problem, calls = engine.problem, engine.calls()
-        self._choices = (*problem.actions, None)
-        self._takes_plain_rewards = problem.cost is None and not calls.interruptible
-        self._array_type = _FLOAT if problem.context == engine.row.width else None
-        self._calls, self._engine = calls, engine
-
-    def _compile_all(self) -> None:
-        _ = self._calls.cancel, self._calls.expire, self._calls.take_awaiting
-        _ = self._engine.row.directories and self._calls.read_keys
-
     def _alarms(self) -> dict[str, float]:
         return self._read(
             lambda engine: {
@@ -208,75 +178,12 @@ class Dispatcher(LivePolicy[Engine]):
         with self._lock:
             if self._checkpoint is not None or self._forked:
                 self._get_ready()
-            engine = self._engine
-            now = wall_clock() if time is None else seconds(time, engine.zone)
-            if type(row) is not _ARRAY or row.dtype is not self._array_type or row.ndim != 1:
-                if engine.unsized or (engine.row.directories and engine.row.is_crowded()):
-                    return self._decide_batch([row], [now], time is None, explain, "")[0]
-                row = engine.read(row, engine.state.cells)
-            return self._decide(row, now, time is None, explain)
-
-    def _decide(
-        self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None = None
-    ) -> Decision:
-        issuer, ticket = self._issuer, _NOT_TRIED
-        if recorded is None and self._engine.on_wall_clock is on_wall_clock and not self._calls.interruptible:
-            ticket, option, probability = self._calls.decide(
-                cells, now, explain, issuer, True, UNDECIDED, ADMITTED
-            )
-        if ticket < 0:
-            ticket, option, probability = self._decide_with_help(cells, now, on_wall_clock, explain, recorded)
-        id = f"{self._id_prefix}{ticket}"
-        self._latest = id, ticket, issuer
-        action = self._choices[option]
-        ranking: Any = Ranking(self._calls.merits(), self._choices)
-        if action is not None and not explain:
-            return Decision(id, action, probability, None, None, ranking)
-        reasons = explanation(self._engine) if explain else None
-        barred = recorded[1] - ENFORCED if recorded and recorded[1] >= ENFORCED else None
-        return Decision(
-            id,
-            action,
-            probability,
-            None if action else declining_limit(self._engine, barred),
-            reasons,
-            ranking,
-        )
-
-    def _decide_with_help(
-        self, cells: Floats, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None
-    ) -> tuple[int, int, float]:
-        """Take the step, and do in Python whatever it asks for first."""
-        issuer, option, tag = recorded or (self._issuer, UNDECIDED, ADMITTED)
-        # A policy of the user's own must be asked only once, and has no prices that could be restored.
-        watch, is_safe = not self._engine.problem.policy.own, self._checkpoint is not None
-        while True:
-            status = _NOT_TRIED
-            if is_safe or (self._engine.on_wall_clock is on_wall_clock and not self._calls.interruptible):
-                answer: tuple[int, int, float] = self._calls.decide(
-                    cells, now, explain, issuer, watch, option, tag
-                )
-                if (status := answer[0]) >= 0:
-                    self._engine.on_wall_clock = on_wall_clock
-                    return answer
-            if status == BAD_ROW:
-                self._engine.read(cells, self._engine.state.cells)  # Raises, with the cause.
-            elif status == step.NEEDS_ROOM:
-                # It changes no history, and so needs no checkpoint. A replay must not expire what once stayed.
-                engine = copy(self._engine)
-                engine.resize(may_expire=recorded is None)
-                self._adopt(engine)
-            elif not is_safe:
-                again = partial(self._decide_with_help, cells, now, on_wall_clock, explain, recorded)
-                if len(cells) != self._engine.row.width:
-                    self._engine.read(cells, self._engine.state.cells)  # Raises, with the cause.
-                return self._atomically(again, self._engine.at_stake(now, cells[None]))
-            elif status == OUTSIZED:
-                self._note_outsized()
-                watch = False
-            else:
-                self._note_jump(now)
-                self._engine.handle_status(status, now)
+            now = wall_clock() if time is None else seconds(time, self._engine.zone)
+            if self._is_compiled and self._engine.on_wall_clock is (time is None) and not explain:
+                decision = self._calls.decide(row, now, self._issuer, None)
+                if type(decision) is Decision:
+                    return decision if decision.action else self._with_reasons(decision)
+            return self._decide_batch([row], np.array([now]), time is None, explain, "")[0]
 
     def decide_many(
         self, rows: Iterable[Row], *, time: Time | Sequence[Time] | None = None, explain: bool = False
@@ -298,55 +205,13 @@ class Dispatcher(LivePolicy[Engine]):
         >>> len(tr.Dispatcher(["a", "b"]).decide_many([{}, {}, {}]))
         3
         """
-        batch = arguments.as_rows(rows)
-        one_time = isinstance(time, str) or not isinstance(time, Iterable)
-        times = [time] * len(batch) if one_time else arguments.as_list("time", time, len(batch))
+        batch = arguments.as_batch(rows, self._engine.row.columns)
+        is_each = isinstance(time, Iterable) and not isinstance(time, str)
+        each = arguments.as_list("time", time, len(batch)) if is_each else [time]
         with self._lock:
             self._get_ready()
-            return self._decide_batch(
-                batch, [wall_clock()] * len(batch) if time is None else times, time is None, explain
-            )
-
-    def _decide_batch(
-        self,
-        batch: Sequence[Any],
-        times: Sequence[Any],
-        on_wall_clock: bool,
-        explain: bool,
-        label: str = _IN_BATCH,
-        recorded: _Recorded | None = None,
-    ) -> list[Decision]:
-        engine, table, moments = self._read_batch(batch, times, label)
-
-        def in_order() -> list[Decision]:
-            self._adopt(engine)
-            return [
-                self._decide(*job, on_wall_clock, explain, recorded)
-                for job in zip(table, moments, strict=True)
-            ]
-
-        if len(batch) <= 1 and engine is self._engine:
-            return in_order()
-        if engine.state.ledger is self._engine.state.ledger:
-            self._adopt(
-                engine
-            )  # It only lacks idle keys, and shares the rest, which the checkpoint must cover.
-        rows = table if engine is self._engine else np.zeros((len(batch), self._engine.row.width))
-        return self._atomically(in_order, self._engine.at_stake(max(moments, default=None), rows))
-
-    def _read_batch(
-        self, batch: Sequence[Any], times: Sequence[Any], label: str = _IN_BATCH
-    ) -> tuple[Engine, Floats, list[float]]:
-        """An engine that fits the rows, their cells, and their times in seconds."""
-        engine = self._engine.fitting(batch)
-        table, moments = np.zeros((len(batch), engine.row.width)), []
-        for position, (row, time) in enumerate(zip(batch, times, strict=True)):
-            try:
-                engine.read(row, table[position])
-                moments.append(seconds(time, engine.zone))
-            except InputError as error:
-                raise InputError(f"{label.format(position)}{error}") from None
-        return engine, table, moments
+            given = [wall_clock()] if time is None else self._in_seconds(each, IN_BATCH if is_each else "")
+            return self._decide_batch(batch, np.full(len(batch), given), time is None, explain)
 
     def record(
         self,
@@ -389,8 +254,8 @@ class Dispatcher(LivePolicy[Engine]):
             self._get_ready()
             option = self._choices.index(checks.choice("action", action, self._engine.problem.actions))
             recorded = self._issuer, option + ENFORCED * checks.flag("enforce", enforce), ADMITTED
-            now = wall_clock() if time is None else time
-            (decision,) = self._decide_batch([row], [now], time is None, explain, "", recorded)
+            now = wall_clock() if time is None else seconds(time, self._engine.zone)
+            (decision,) = self._decide_batch([row], np.array([now]), time is None, explain, "", recorded)
             suggested = int(self._engine.state.options.suggested[0])
             return replace(
                 decision,
@@ -423,7 +288,7 @@ class Dispatcher(LivePolicy[Engine]):
         """
         with self._lock:
             self._get_ready()
-            self._learn(id, None, None, usage, step.AWAIT)
+            self._learn(Feedback(id, None, None, usage), step.AWAIT)
 
     def learn(
         self,
@@ -460,61 +325,9 @@ class Dispatcher(LivePolicy[Engine]):
         with self._lock:
             if self._checkpoint is not None or self._forked:
                 self._get_ready()
-            latest, ticket, issuer = self._latest
-            # The commonest feedback goes straight to the step. If that does not take it, it has changed nothing.
-            if (
-                id is latest
-                and type(reward) is float
-                and usage is None
-                and cost is None
-                and self._takes_plain_rewards
-                and _LEAST <= reward <= LARGEST_NUMBER
-            ):
-                if not (status := self._calls.learn(ticket, issuer, reward, final, False, True)):
-                    return
-                if status == HAS_NEWS:
-                    feedback.log_news(self._engine)
-                    return
-            self._learn(id, reward, cost, usage, final)
-
-    def _learn(self, id: str, reward: Any, cost: float | None, usage: Usage | None, then: int) -> None:
-        signed = feedback.signed_reward(self._engine.problem, reward, cost)
-        latest, ticket, issuer = self._latest
-        if id is not latest:
-            ticket, issuer = parse_id(id)
-        calls, has_usage = self._calls, usage is not None
-        if usage is not None:
-            calls.state.reported[:] = feedback.reported_usage(self._engine.problem, usage)
-        if calls.interruptible:
-            status = self._atomically(
-                partial(calls.learn, ticket, issuer, signed, then, has_usage, True),
-                self._engine.at_stake(None, tickets=[(ticket, issuer)]),
-            )
-        else:
-            status = calls.learn(ticket, issuer, signed, then, has_usage, True)
-        if not status:
-            return
-        if status == step.NO_ROOM_TO_AWAIT or (status == OUTSIZED and step.awaiting_needs_room(calls.state)):
-            engine = copy(self._engine)
-            engine.resize()
-            self._adopt(engine)
-            self._learn(id, reward, cost, usage, then)
-            return
-        if status == OUTSIZED:
-
-            def settle() -> int:
-                self._note_outsized()
-                # A backtest restores no prices, so bills do only where no honest traffic would.
-                take = partial(calls.learn, ticket, issuer, signed, then, True, False)
-                return int(self._minding_slips(take, WILD))
-
-            status = self._atomically(settle, self._engine.at_stake(None, tickets=[(ticket, issuer)]))
-        if status == step.FLAGGED:
-            _log.warning("decision %s used more than its hold, and was charged in full: %r", id, usage)
-        elif status == HAS_NEWS:
-            feedback.log_news(self._engine)
-        elif status != step.DONE and not feedback.is_moot(id, usage):
-            raise feedback.refusal(self._engine, status, id, usage)
+            status = self._calls.learn(id, reward, cost, usage, final, True) if self._is_compiled else UNREAD
+            if status:
+                self._learn_with_help(status, Feedback(id, reward, cost, usage), final)
 
     def learn_many(
         self,
@@ -547,19 +360,11 @@ class Dispatcher(LivePolicy[Engine]):
         >>> router.accounts["spend"].used
         0.75
         """
-        self._learn_together(arguments.by_decision(ids, reward, cost, usage), checks.flag("final", final))
-
-    def _learn_together(self, batch: Sequence[Feedback], final: bool) -> None:
-        def in_order() -> None:
-            for entry in batch:
-                self._learn(*entry, final)
-
+        lists, final = arguments.feedback_lists(ids, reward, cost, usage), checks.flag("final", final)
         with self._lock:
             self._get_ready()
-            feedback.check_batch(self._engine, batch, final)
-            self._atomically(
-                in_order, self._engine.at_stake(None, tickets=[parse_id(each.id) for each in batch])
-            )
+            if not self._learn_if_plain(lists, final):
+                self._learn_together(lists.by_decision(), final)
 
     def cancel(self, id: str) -> None:
         """Undo a pending decision that was not carried out: its usage is given back, and nothing is learned.

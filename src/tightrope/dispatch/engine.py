@@ -33,7 +33,7 @@ from tightrope.persistence.parts import Saved, history_of
 from tightrope.problem import Problem
 from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import context_columns
-from tightrope.rows.arguments import CONTEXT_ARRAY, Row
+from tightrope.reading.fields import Reader
 from tightrope.rows.fields import RowFormat, vector_length
 from tightrope.rows.keys import FIRST_SWEEP, MOST_KEYS, Directory
 from tightrope.runtime import engine as runtime
@@ -42,6 +42,7 @@ from tightrope.types import AccountStatement
 _log = logging.getLogger("tightrope")
 _ALWAYS_FITS = 2**24
 """Bytes."""
+_FOREST = "policy.learner.forest"
 _COPIES = 3
 """A part grows only while memory has room for this many of it, since saving and undoing copy it."""
 
@@ -106,6 +107,7 @@ class Engine(runtime.Engine):
             raise InputError(f'a Dispatcher needs a problem of kind "dispatch", not "{problem.kind}"')
         super().__init__(problem)
         self._calls: Calls | None = None
+        self._reader: Reader | None = None
         self.dormant_keys: Mapping[Identity, KeyTable] = {}
         """Of the dormant accounts that had `by`."""
         self._lay_out(capacity or Capacity())
@@ -160,9 +162,17 @@ class Engine(runtime.Engine):
 
     def calls(self) -> Calls:
         """The entry points for the present state, compiled if need be."""
-        if self._calls is None or self._calls.state is not self.state:
-            self._calls = Calls(self.state)
-        return self._calls
+        calls, reader = self._calls, self.reader()
+        if not (
+            calls and calls.state is self.state and calls.problem is self.problem and calls.reader is reader
+        ):
+            self._calls = calls = Calls(self.state, self.problem, reader)
+        return calls
+
+    def reader(self) -> Reader:
+        if self._reader is None or not self._reader.is_for(self.row):
+            self._reader = Reader(self.row)
+        return self._reader
 
     def handle_status(self, status: int, time: float) -> None:
         """Do what `step.decide` asked for, so that it can be called again."""
@@ -177,7 +187,7 @@ class Engine(runtime.Engine):
 
     def resize(self, may_expire: bool = True) -> None:
         """Replace the parts that need another size. The old ones are left as they were."""
-        state = self.state
+        state, self.undo_plans = self.state, (None, {})  # They would keep the old parts in memory.
         if pending.needs_resizing(state.pending, 0):
             table = _resized(state.pending, 0, self.problem.max_pending, may_expire)
             self.state, self.capacity = (
@@ -322,18 +332,12 @@ class Engine(runtime.Engine):
         if self.row.is_crowded():
             return self.without_idle_keys().fitting(rows)
         lengths: dict[str, int] = {}
-        for row in rows:
+        for row in rows if self.unsized else ():
             for name in self.unsized:
                 # Reading the row will say what is wrong with it.
                 with suppress(LookupError, TypeError, ValueError):
                     lengths[name] = lengths.get(name) or vector_length(row[name], name)  # type: ignore[index]
         return self.with_lengths(lengths) if any(lengths.values()) else self
-
-    def read(self, row: Row | None, cells: Floats) -> Floats:
-        if isinstance(self.problem.context, int) and row is not None and not isinstance(row, Mapping):
-            row = {CONTEXT_ARRAY: row}
-        self.row.read({} if row is None else row, cells)  # type: ignore[arg-type]
-        return cells
 
     def unkeyed_statements(self) -> dict[str, AccountStatement]:
         state = self.state
@@ -365,8 +369,9 @@ class Engine(runtime.Engine):
         time = -math.inf if now is None else max(now, self.latest_time())
 
         def touched(waiting: Pending, arriving: int) -> Ints:
-            named = np.array([pending.find_slot(waiting, *ticket) for ticket in tickets], np.int64)
-            return np.concatenate([named, pending.expiring(waiting, time, arriving)])
+            named = [pending.find_slot(waiting, *ticket) for ticket in tickets]
+            ending = pending.expiring(waiting, time, arriving)
+            return np.concatenate([named, ending]) if named else ending
 
         slots, keys = touched(state.pending, len(table)), [np.array(lines, np.int64)]
         for seat, each in enumerate(state.keys.seats):
@@ -374,15 +379,26 @@ class Engine(runtime.Engine):
                 table[:, state.job.key_cells[seat]].astype(np.int64), state.pending.keys[slots, seat] - 1
             )
             keys.append(each.first + numbers[(numbers >= 0) & (numbers < each.capacity)])
-        codes = (
-            np.zeros(0) if state.sticky.cell == sticky.NONE else np.nan_to_num(table[:, state.sticky.cell])
-        )
+        sets = np.zeros(0, np.int64)
+        if state.sticky.cell != sticky.NONE:
+            sets = np.nan_to_num(table[:, state.sticky.cell]).astype(np.int64) % sticky.SETS
         return {
             "pending": slots,
-            "awaiting": touched(state.awaiting, len(slots) + len(table)),
+            "awaiting": touched(state.awaiting, len(slots) + len(table) * state.awaits_rewards),
             "keys": np.concatenate(keys),
-            "sticky": codes.astype(np.int64) % sticky.SETS,
+            "sticky": sets,
         }
+
+    def at_stake_in_batch(self, now: float, rows: Floats) -> runtime.Stake:
+        """`at_stake` for decisions alone. They leave the forest, which is large, unless one that expires teaches it."""
+        state, stake = self.state, dict(self.at_stake(now, rows))
+        if math.isnan(state.default_reward):
+            tables = ((state.pending, stake["pending"]), (state.awaiting, stake["awaiting"]))
+            teaches = any(len(at) and column(table.slots, "rewarded")[at].any() for table, at in tables)
+        else:
+            outlasts = now - self.latest_time() > state.pending.timeout or len(rows) > state.pending.most
+            teaches = outlasts or len(stake["pending"]) + len(stake["awaiting"]) > 0
+        return stake if teaches else stake | {_FOREST: None}
 
     @property
     def ledger(self) -> Ledger:
@@ -393,7 +409,7 @@ class Engine(runtime.Engine):
         return int(self.state.pending.chain[0].count)
 
     def latest_time(self) -> float:
-        return float(self.ledger.clock[0].time)
+        return float(column(self.ledger.clock, "time")[0])
 
     def is_behind(self, now: float | None) -> bool:
         if now is None:

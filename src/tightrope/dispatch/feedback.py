@@ -9,24 +9,30 @@ from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.dispatch.engine import Engine
 from tightrope.errors import InputError, NotPendingError, hint, shown
 from tightrope.problem import Problem
-from tightrope.problem.checks import LARGEST_NUMBER
-from tightrope.rows.arguments import Feedback, Usage, parse_id
+from tightrope.rows.arguments import Feedback, Usage, id_prefix, parse_id
 from tightrope.rows.fields import read_number
 
 _log = logging.getLogger("tightrope")
 
 
-def signed_reward(problem: Problem, reward: object, cost: object) -> float:
-    """What the policy is to maximise; NaN if the feedback has none."""
-    if type(reward) is float and cost is None and problem.cost is None and abs(reward) <= LARGEST_NUMBER:
-        return reward
+def _check_goal(problem: Problem, reward: object, cost: object) -> None:
     if problem.cost is not None and reward is not None:
         raise InputError("this problem minimises cost, so feedback gives cost=, not reward=")
     if problem.cost is None and cost is not None:
         raise InputError("this problem maximises reward, so feedback gives reward=; a bill goes in usage=")
-    if cost is not None:
-        return -read_number(cost, "cost")
-    return math.nan if reward is None else read_number(reward, "reward")
+
+
+def made_plain(problem: Problem, given: Feedback) -> Feedback:
+    """The same feedback as the compiled step reads it: with floats, a dict, and the id as it was issued."""
+    _check_goal(problem, given.reward, given.cost)
+    reward = None if given.reward is None else read_number(given.reward, "reward")
+    cost = None if given.cost is None else read_number(given.cost, "cost")
+    ticket, issuer = parse_id(given.id)
+    amounts = zip(
+        problem.constraints, reported_usage(problem, {} if given.usage is None else given.usage), strict=True
+    )
+    usage = {name: amount for name, amount in amounts if not math.isnan(amount)}
+    return Feedback(f"{id_prefix(issuer)}{ticket}", reward, cost, usage)
 
 
 def reported_usage(problem: Problem, usage: Usage) -> list[float]:
@@ -95,9 +101,10 @@ def refusal(engine: Engine, status: int, id: str, usage: Usage | None) -> InputE
 def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
     """Make certain that the step will take all of it."""
     seen, state = set(), engine.state
-    for position, (id, reward, cost, usage) in enumerate(batch):
+    for position, given in enumerate(batch):
+        id, usage = given.id, given.usage
         try:
-            signed_reward(engine.problem, reward, cost)
+            made_plain(engine.problem, given)
             if parse_id(id) in seen:
                 raise InputError(f"decision {id} is in the batch twice")
             seen.add(parse_id(id))

@@ -22,17 +22,31 @@ def note_size(account: Account, amount: float) -> None:
         elif size > OUTSIZED * account.scale:
             account.scale *= 2.0
         else:
-            account.scale = max(size, _KEPT * account.scale)
+            account.scale = scale_after(account.scale, size)
         account.sized += 1
 
 
 @inlined
-def flag_if_outsized(ledger: Ledger, k: int, amount: float) -> bool:
-    """Until there is a scale, any amount may be."""
-    account = ledger.accounts[k]
-    outsized = abs(amount) > (OUTSIZED * account.scale if account.sized >= 2 else 0.0)
+def known_scale(account: Account) -> float:
+    """Until there is a scale, any amount may be outsized."""
+    return account.scale if account.sized >= 2 else 0.0
+
+
+@inlined
+def scale_after(scale: float, amount: float) -> float:
+    """After an amount that is not outsized."""
+    return max(abs(amount), _KEPT * scale)
+
+
+@inlined
+def is_outsized(ledger: Ledger, k: int, amount: float, scale: float) -> bool:
     # The price of a key, or of a rolling limit, follows from its balance alone, and so has nothing to restore.
-    outsized = outsized and not (ledger.rules[k].keyed or ledger.rules[k].rolling)
+    return abs(amount) > OUTSIZED * scale and not (ledger.rules[k].keyed or ledger.rules[k].rolling)
+
+
+@inlined
+def flag_if_outsized(ledger: Ledger, k: int, amount: float) -> bool:
+    outsized = is_outsized(ledger, k, amount, known_scale(ledger.accounts[k]))
     if outsized:
         ledger.outsized[k] = True
     return outsized

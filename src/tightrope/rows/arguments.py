@@ -1,9 +1,10 @@
 """Arguments that a Dispatcher and a Client read alike, with no engine: ids, batches and feedback."""
 
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence, Set
+from typing import Any, NamedTuple, Self, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from tightrope.errors import InputError, NotPendingError, shown
@@ -14,18 +15,18 @@ CONTEXT_ARRAY = "context"
 Row: TypeAlias = Mapping[str, Any] | NDArray[Any] | Sequence[float]
 Usage: TypeAlias = Mapping[str, float | None]
 
-_ISSUER_DIGITS = 12
+ISSUER_DIGITS = 12
 
 
 def id_prefix(issuer: int) -> str:
     """A decision's id is this, followed by its ticket."""
-    return f"{issuer:0{_ISSUER_DIGITS}x}-"
+    return f"{issuer:0{ISSUER_DIGITS}x}-"
 
 
 def parse_id(id: str) -> tuple[int, int]:
     """The ticket and the issuer."""
     try:
-        ticket, issuer = int(id[_ISSUER_DIGITS + 1 :]), int(id[:_ISSUER_DIGITS], 16)
+        ticket, issuer = int(id[ISSUER_DIGITS + 1 :]), int(id[:ISSUER_DIGITS], 16)
     except (TypeError, ValueError, LookupError):
         ticket = issuer = 0
     if not 0 < ticket < 2**63:
@@ -35,7 +36,7 @@ def parse_id(id: str) -> tuple[int, int]:
 
 def is_decision_id(text: str) -> bool:
     """Is it written as a policy writes them? `parse_id` is more lenient, and would take some UUIDs."""
-    return re.fullmatch(rf"[0-9a-f]{{{_ISSUER_DIGITS}}}-[0-9]+", text) is not None
+    return re.fullmatch(rf"[0-9a-f]{{{ISSUER_DIGITS}}}-[0-9]+", text) is not None
 
 
 class Feedback(NamedTuple):
@@ -45,22 +46,76 @@ class Feedback(NamedTuple):
     usage: Usage | None
 
 
-def by_decision(
+class FeedbackLists(NamedTuple):
+    """Feedback as one list for each kind of figure, all of one length."""
+
+    ids: list[str]
+    rewards: list[Any] | None
+    costs: list[Any] | None
+    usage: dict[str, list[Any]]
+
+    @classmethod
+    def of(cls, batch: Sequence[Feedback]) -> Self:
+        usages = [each.usage or {} for each in batch]
+        names = dict.fromkeys(name for usage in usages for name in usage)
+        return cls(
+            [each.id for each in batch],
+            [each.reward for each in batch],
+            [each.cost for each in batch],
+            {name: [usage.get(name) for usage in usages] for name in names},
+        )
+
+    def by_decision(self) -> list[Feedback]:
+        rewards, costs = (values or [None] * len(self.ids) for values in (self.rewards, self.costs))
+        return [
+            Feedback(id, rewards[at], costs[at], {name: amounts[at] for name, amounts in self.usage.items()})
+            for at, id in enumerate(self.ids)
+        ]
+
+
+def feedback_lists(
     ids: Sequence[str], reward: Any, cost: Any, usage: Mapping[str, Any] | None
-) -> list[Feedback]:
-    """Feedback that was given as one list for each kind of figure."""
+) -> FeedbackLists:
     if usage is not None and not isinstance(usage, Mapping):
         raise InputError(f"usage must map late constraints to lists of numbers, not be {shown(usage)}")
     ids = as_list("ids", ids)
-    rewards, costs = (
-        [None] * len(ids) if values is None else as_list(key, values, len(ids))
-        for key, values in (("reward", reward), ("cost", cost))
+    return FeedbackLists(
+        ids,
+        None if reward is None else as_list("reward", reward, len(ids)),
+        None if cost is None else as_list("cost", cost, len(ids)),
+        {name: as_list(f"usage.{name}", values, len(ids)) for name, values in (usage or {}).items()},
     )
-    amounts = {name: as_list(f"usage.{name}", values, len(ids)) for name, values in (usage or {}).items()}
-    return [
-        Feedback(id, rewards[position], costs[position], {name: amounts[name][position] for name in amounts})
-        for position, id in enumerate(ids)
-    ]
+
+
+def by_decision(
+    ids: Sequence[str], reward: Any, cost: Any, usage: Mapping[str, Any] | None
+) -> list[Feedback]:
+    return feedback_lists(ids, reward, cost, usage).by_decision()
+
+
+class Columns(Sequence[Any]):
+    """Some columns of a frame, as lists. A row is put together only if it is asked for."""
+
+    def __init__(self, values: dict[str, list[Any]], height: int) -> None:
+        self.values, self._height = values, height
+
+    def __len__(self) -> int:
+        return self._height
+
+    def __getitem__(self, position: Any) -> Any:
+        range(self._height)[position]  # Ends an iteration, even without columns.
+        return {name: values[position] for name, values in self.values.items()}
+
+
+def as_batch(rows: Any, needed: Set[str]) -> Sequence[Any]:
+    """`as_rows`, but of a frame only the columns that are `needed`, if it has each of them once."""
+    is_arrow = hasattr(rows, "to_pylist") and hasattr(rows, "column_names")
+    if is_arrow or hasattr(rows, "iter_rows") or hasattr(rows, "iterrows"):
+        names = [name for name in (rows.column_names if is_arrow else rows.columns) if name in needed]
+        if len(names) == len(set(names)) == len(needed):
+            values = {name: rows[name].to_pylist() if is_arrow else rows[name].to_list() for name in names}
+            return Columns(values, len(rows))
+    return as_rows(rows)
 
 
 def as_rows(rows: Any) -> list[Any]:
@@ -77,7 +132,8 @@ def as_rows(rows: Any) -> list[Any]:
 def as_list(key: str, values: Any, length: int | None = None) -> list[Any]:
     if isinstance(values, str | Mapping) or not hasattr(values, "__iter__"):
         raise InputError(f"{key} must be a list with one entry per decision, not {shown(values)}")
-    entries = list(values)
+    is_numbers = type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub"
+    entries: list[Any] = values.tolist() if is_numbers else list(values)
     if length is not None and len(entries) != length:
         raise InputError(f"{key} has {len(entries)} entries for {length} decisions")
     return entries

@@ -2,7 +2,7 @@
 
 import math
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from numbers import Real
 from typing import Any, Literal, NamedTuple
@@ -21,6 +21,8 @@ FieldKind = Literal["number", "flag", "category", "array", "text", "vector", "ke
 LONGEST_VECTOR = 4096
 NEGATIVE_LIMIT = "is negative, which a key's hard allowance cannot be; for no limit, give a large number"
 TRUTH_WORDS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
+_MOST_KNOWN, _LONGEST_KNOWN = 4096, 200
+_PLAIN_TYPES = (str, int, float, bool, type(None))
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
 
@@ -44,6 +46,8 @@ class RowFormat:
     def __init__(self, old_codes: Mapping[str, set[float]] | None = None) -> None:
         self.old_codes = dict(old_codes or {})
         """By category column, the levels that the policy has from release 1. See `code_among`."""
+        self.known_codes: dict[str, dict[type, dict[Any, float]]] = {}
+        """By category column, class and value: the codes of recent values, which compiled code looks up."""
         self._fields: dict[tuple[str, FieldKind, bool], Field] = {}
         self.directories: dict[str, Directory] = {}
         """By key column. A key's cell is its number there."""
@@ -72,6 +76,8 @@ class RowFormat:
             self.columns.add(column)
             if kind == "key":
                 self.directories.setdefault(column, Directory(column))
+            if kind == "category":
+                self.known_codes.setdefault(column, {})
             self.width += width
             if self._only_numbers is not None:
                 self._only_numbers = (
@@ -106,6 +112,7 @@ class RowFormat:
         for field in self._fields.values():
             if field.kind == "category" and not math.isnan(code := code_as_spelled(row.get(field.column))):
                 self.old_codes.setdefault(field.column, set()).add(code)
+                self.known_codes[field.column].clear()
 
     def read(self, row: Mapping[str, Any], cells: NDArray[np.float64]) -> None:
         """Fill `cells` from a mapping by column name. Other columns of the row are ignored."""
@@ -117,7 +124,16 @@ class RowFormat:
                     return
             except (KeyError, TypeError, ValueError, OverflowError):
                 pass  # Read column by column, which says what is wrong.
-        for column, kind, key, optional, start, width in self._fields.values():
+        self.read_fields(self._fields.values(), row, cells)
+
+    def read_fields(
+        self,
+        fields: Iterable[Field],
+        row: Mapping[str, Any],
+        cells: NDArray[np.float64],
+        hash_text: Callable[[str, NDArray[np.float64]], None] = hash_text,
+    ) -> None:
+        for column, kind, key, optional, start, width in fields:
             try:
                 value = row[column]
             except KeyError:
@@ -133,12 +149,7 @@ class RowFormat:
                 if column in self.not_negative and cells[start] < 0:
                     raise InputError(f"column {column!r} {NEGATIVE_LIMIT}")
             elif kind == "category":
-                old = self.old_codes.get(column)
-                cells[start] = code_among(old, value, column) if old else category_code(value, column)
-                if (names := self.choices.get(column)) and not (
-                    cells[start] in names or math.isnan(cells[start])
-                ):
-                    raise InputError(f"column {column!r} {not_an_action(value, names)}")
+                cells[start] = self._category(value, column)
             elif kind == "key":
                 cells[start] = self.directories[column].number_of(value)
             elif kind == "array":
@@ -149,6 +160,18 @@ class RowFormat:
                 hash_text(_text(value, column), cells[start : start + width])
             else:
                 cells[start] = _flag(value, column)
+
+    def _category(self, value: Any, column: str) -> float:
+        old = self.old_codes.get(column)
+        code = code_among(old, value, column) if old else category_code(value, column)
+        if (names := self.choices.get(column)) and not (code in names or math.isnan(code)):
+            raise InputError(f"column {column!r} {not_an_action(value, names)}")
+        if type(value) in _PLAIN_TYPES and not (type(value) is str and len(value) > _LONGEST_KNOWN):
+            known = self.known_codes[column].setdefault(type(value), {})
+            if len(known) >= _MOST_KNOWN:
+                known.clear()
+            known[value] = code
+        return code
 
 
 def not_an_action(value: object, names: Mapping[float, str]) -> str:

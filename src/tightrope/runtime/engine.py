@@ -20,7 +20,8 @@ from tightrope.runtime.slips import RestorePoint
 from tightrope.types import AccountStatement, Correction
 
 Stake: TypeAlias = Mapping[str, Any]
-"""By the name of a large table in the state: an index of the lines that a call may change."""
+"""By the name of a large table in the state: the numbers of the lines that a call may change. Or, by the
+dotted name of any part, None if the call leaves it alone."""
 
 
 class Engine(ABC):
@@ -43,6 +44,8 @@ class Engine(ABC):
         self.on_wall_clock = False
         """Did the latest decision take its time from the clock? Then time passes between decisions too."""
         self.dormant = new_dormant()
+        self.undo_plans: tuple[Any, dict[Any, Any]] = None, {}
+        """A state, and what checkpoints have worked out about it."""
         self.restore_points: tuple[RestorePoint, ...] = ()
 
     @property
@@ -79,12 +82,9 @@ class Engine(ABC):
     def forget_slip(self, account: int, ordinary_size: float) -> None:  # noqa: B027
         """Drop whatever else the policy learned from an outsized amount that has been taken back."""
 
-    def undoable(self, stake: Stake) -> Iterator[tuple[NDArray[Any], Any]]:
-        """Every array that a call may change for good, and an index of the lines that it may."""
-        return (
-            (array, stake.get(name.partition(".")[0], ...) if axes else ...)
-            for name, array, axes in history(self.state)
-        )
+    def undoable(self) -> Iterator[tuple[str, NDArray[Any], tuple[str, ...]]]:
+        """Every array that a call may change for good, as `history` gives them."""
+        return history(self.state)
 
     def at_stake(self, now: float | None) -> Stake:
         """What may change if time passes until `now`."""

@@ -8,9 +8,10 @@ import polars as pl
 
 from tightrope.errors import InputError, shown
 from tightrope.jit.state import Flags, Floats
-from tightrope.rows import text
+from tightrope.reading.words import hash_text
 from tightrope.rows.empty import PRINTED_NAN
 from tightrope.rows.fields import Field, RowFormat, read_vector, too_large, vector_length
+from tightrope.rows.text import MOST_CHARACTERS
 from tightrope.tables.sheet import Sheet, first
 
 MOST_CELLS = 500_000_000
@@ -102,13 +103,7 @@ def read_texts(sheet: Sheet, field: Field, cells: Floats) -> None:
         _require_empty(sheet, field.column, values, "text")
         cells[:] = np.nan
         return
-    word = pl.col("word")
     for start in range(0, sheet.height, _ROWS_AT_ONCE):
-        texts = values.slice(start, _ROWS_AT_ONCE).cast(pl.String).str.slice(0, text.MOST_CHARACTERS)
-        words = texts.str.extract_all(text.WORD).to_frame("word").with_row_index("row")
-        words = words.filter(word.list.len() > 0).explode("word")
-        distinct = words["word"].unique()
-        codes = pl.Series([text.word_code(entry) for entry in distinct.to_list()], dtype=pl.Int64)
-        pairs = words.join(pl.DataFrame({"word": distinct, "code": codes}), on="word")
-        rows, found = pairs.select(pl.col("row").cast(pl.Int64), "code").unique().to_numpy().T
-        text.hash_texts(rows, found, cells[start : start + _ROWS_AT_ONCE])
+        texts = values.slice(start, _ROWS_AT_ONCE).cast(pl.String).str.slice(0, MOST_CHARACTERS)
+        for text, line in zip(texts.fill_null("").to_list(), cells[start:], strict=False):
+            hash_text(text, line)

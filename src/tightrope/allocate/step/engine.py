@@ -413,9 +413,9 @@ class Engine(runtime.Engine):
     def price_history(self) -> Saved:
         return history_of(_Learned(self.state.policy, self.state.current.reserves))
 
-    def undoable(self, stake: runtime.Stake) -> Iterator[tuple[NDArray[Any], Any]]:
-        yield from super().undoable(stake)
-        yield self.state.current.functions.bound.values, ...
+    def undoable(self) -> Iterator[tuple[str, NDArray[Any], tuple[str, ...]]]:
+        yield from super().undoable()
+        yield "current.functions", self.state.current.functions.bound.values, ()
 
     def after_undoing(self) -> None:
         self._is_open = self.state.is_open.data

@@ -185,9 +185,11 @@ def drop_added_since(pending: Pending) -> None:
 
 def expiring(pending: Pending, time: float, arriving: int = 0) -> Ints:
     """The slots whose decisions may end, by `time` or to make room for so many more."""
-    chain, oldest = pending.chain[0], pending.slots[pending.links[NO_SLOT].newer]
-    crowded_out = chain.count + arriving - min(pending.most, len(pending.slots) - SPARE_SLOTS)
-    if crowded_out <= 0 and not time - oldest.time > pending.timeout:
+    count = column(pending.chain, "count").item()
+    crowded_out = count + arriving - min(pending.most, len(pending.slots) - SPARE_SLOTS)
+    if not count or (
+        crowded_out <= 0 and not time - pending.slots[pending.links[NO_SLOT].newer].time > pending.timeout
+    ):
         return np.zeros(0, np.int64)
     tickets = column(pending.slots, "ticket")
     used = np.flatnonzero(tickets)

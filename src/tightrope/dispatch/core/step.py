@@ -26,7 +26,7 @@ from tightrope.jit.state import Floats
 from tightrope.ledger import entries, keys, periods, windows
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.keys import NO_KEY, Keys
-from tightrope.ledger.sizes import OUTSIZED, flag_if_outsized
+from tightrope.ledger.sizes import OUTSIZED, flag_if_outsized, is_outsized, scale_after
 from tightrope.numerics.random import uniform
 from tightrope.numerics.symmetric import copy
 from tightrope.runtime.registry import PolicyState
@@ -230,6 +230,20 @@ def settles_outsized(state: State, slot: int) -> bool:
         k = _account_charged(state.job, c, pending.slots[slot].action)
         if k != RETIRED and not math.isnan(state.reported[c]):
             found |= flag_if_outsized(state.ledger, k, max(abs(state.reported[c]), pending.charged[slot, c]))
+    return found
+
+
+@inlined
+def may_settle_outsized(state: State, slot: int, least_scales: Floats) -> bool:
+    """Asked of each feedback of a batch before any is taken. `least_scales` follow the accounts' from below."""
+    pending, found = state.pending, False
+    for c in range(len(state.reported) if slot != NO_SLOT else 0):
+        k = _account_charged(state.job, c, pending.slots[slot].action)
+        if k != RETIRED and pending.holding[slot, c]:
+            usage = 0.0 if math.isnan(state.reported[c]) else abs(state.reported[c])
+            is_reported, size = not math.isnan(state.reported[c]), max(usage, pending.charged[slot, c])
+            found |= is_reported and is_outsized(state.ledger, k, size, least_scales[k])
+            least_scales[k] = scale_after(least_scales[k], usage)
     return found
 
 

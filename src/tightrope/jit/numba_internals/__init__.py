@@ -6,6 +6,7 @@ run each, so a difference under 5% is noise). With all of them it compiles in 1.
 - `lanes`, vectors of eight floats: plain loops, left to the compiler's vectoriser, run in 9.4 us.
 - `references`, a state as one pointer: passed as a tuple, its three arrays compile in 1.8 s and add 0.06 us to a
   call. That cost grows with the state: a tuple of ten arrays takes 2 us to pass, and a policy has dozens.
+- `objects`, Python's objects inside kernels: they halve the time of a live round on dict rows.
 - `intermediate`, no machine code for inner kernels: 2.1 s to compile without it.
 - `intermediate.make_callable`, one compile of a kernel for all its callers, and `compiler.LEAN`, no reference counts:
   no difference on this kernel. They are for the deep calls of a whole step, where they are not measured.

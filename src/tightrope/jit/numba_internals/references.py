@@ -22,8 +22,10 @@ from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
 from numba.np.arrayobj import populate_array
 
+from tightrope.jit.numba_internals.objects import OBJECT, ObjectType
+
 _WORD = ir.IntType(64)
-_PLAIN_TYPES = (types.Number, types.Boolean, NoneType, types.Array, types.Record, Omitted)
+_PLAIN_TYPES = (types.Number, types.Boolean, NoneType, types.Array, types.Record, Omitted, ObjectType)
 
 
 class StateType(types.Type):
@@ -101,7 +103,8 @@ def _describe(part: Any) -> tuple[Any, bytes]:
 # Making a Numba type takes far longer than finding it again, and a state is described whenever it grows.
 @lru_cache(1024)
 def _array_type(element: np.dtype[Any], axes: int, writeable: bool) -> Any:
-    return types.Array(numba.from_dtype(element), axes, "C", readonly=not writeable)
+    kind = OBJECT if element.hasobject else numba.from_dtype(element)
+    return types.Array(kind, axes, "C", readonly=not writeable)
 
 
 @lru_cache(1024)
