@@ -1,4 +1,4 @@
-"""The public names, signatures, flags, keys and routes, against `surface.txt`.
+"""The public names, signatures, flags, keys, routes, metrics and settings, against `surface.txt`.
 
 A line that has been released stays. After adding to the surface, run `python -m tests.test_surface`, which adds the
 new lines and removes none.
@@ -7,10 +7,14 @@ new lines and removes none.
 import dataclasses
 import inspect
 import re
+import runpy
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
+import msgspec
 import pytest
 import typer
 
@@ -19,17 +23,22 @@ from tightrope import types
 from tightrope.allocate import building as allocate_policies
 from tightrope.allocate.policies import custom as allocate_own
 from tightrope.allocate.step.model import Model
+from tightrope.auditing import findings, spend_log
+from tightrope.auditing.budgets import Budgets
 from tightrope.backtesting import result
 from tightrope.cli.app import app
 from tightrope.dispatch import building as dispatch_policies
 from tightrope.dispatch.policies import custom as dispatch_own
 from tightrope.problem import allocate, data, dispatch, domains, statement
 from tightrope.research.scenarios import catalogue as scenarios
-from tightrope.service.http import openapi
+from tightrope.service.condition import Condition, PolicyCondition
+from tightrope.service.http import openapi, tokens
+from tightrope.service.http.metrics import Metrics
 from tightrope.sweeps.comparison import Comparison
 from tightrope.types import AccountStatement, Correction
 
 ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src/tightrope"
 PINNED = Path(__file__).with_name("surface.txt")
 RETURNED = {
     "key_summary": types.KeySummary,
@@ -117,6 +126,7 @@ def keys():
     yield from (f"key constraints.*.{kind.key}" for kind in (tr.AtMost, tr.AtLeast, tr.Exactly))
     yield from (f"key constraints.*.{field.name}" for field in dataclasses.fields(tr.AtMost)[1:])
     yield from (f"key cost.{field.name}" for field in dataclasses.fields(tr.Cost))
+    yield from (f"key variables.*.{key}" for key in domains.Variable._fields)
     yield from (f"key variables ({domain}).{key}" for domain, own in domains._KEYS.items() for key in own)
     for name in dispatch_policies.POLICIES.names():
         settings = ["name", "explore", *dispatch_policies.POLICIES.find(name).settings]
@@ -132,13 +142,76 @@ def keys():
 def routes():
     document = openapi.document(["policy"], has_token=False)
     for path, verbs in document["paths"].items():
-        yield from (f"route {verb.upper()} {path}" for verb in verbs)
+        for verb, operation in verbs.items():
+            yield (route := f"route {verb.upper()} {path}")
+            for each in operation.get("parameters", ()):
+                if each["in"] != "path":
+                    yield from with_values(f"{route} {each['in']} {each['name']}", each["schema"])
     for name, schema in document["components"]["schemas"].items():
-        yield from (f"message {name}.{field}" for field in schema.get("properties", ()))
+        for field, values in schema.get("properties", {}).items():
+            yield from with_values(f"message {name}.{field}", values)
+
+
+def with_values(line, schema):
+    return [line, *(f"{line} may be {value}" for value in schema.get("enum", ()))]
+
+
+def metrics():
+    collector = Metrics()
+    collector.render([], 0, Condition(True, 0.0, 0.0, [], {"policy": PolicyCondition(True, False, 0, 0.0)}))
+    for family in collector.collect():
+        yield f"metric {family.name}{'_total' * (family.type == 'counter')} {family.type}"
+
+
+def variables():
+    read = r'(?:environ\.get\(|envvar=)"(TIGHTROPE_\w+)"'
+    named = (name for path in SOURCE.rglob("*.py") for name in re.findall(read, path.read_text("utf-8")))
+    yield from (f"variable {name}" for name in {*named, *tokens.SCOPE_OF})
+
+
+def plug_in():
+    # By its path, since importing the plug-in's package needs LiteLLM.
+    settings = runpy.run_path(str(SOURCE / "litellm/settings.py"))
+    for prefix, kind in (("", "Settings"), ("judge.", "JudgeSettings")):
+        for field in msgspec.structs.fields(settings[kind]):
+            yield f"plug-in {prefix}{field.name}" + ("" if field.required else f" = {field.default}")
+    hooks = (SOURCE / "litellm/hooks.py").read_text("utf-8")
+    yield from (f"plug-in header {name}" for name in re.findall(r'"(x-tightrope-[\w-]+)"', hooks))
+
+
+def typescript():
+    source = (ROOT / "clients/typescript/src/index.ts").read_text("utf-8")
+    for name, body in re.findall(r"^(?:export )?class (\w+)(.*?)^}", source, re.MULTILINE | re.DOTALL):
+        yield from (f"typescript {name}.{call}()" for call in re.findall(r"async (\w+)\(", body))
+
+
+def paths_in(value, path):
+    """Of every field in some JSON."""
+    if isinstance(value, list):
+        for each in value:
+            yield from paths_in(each, path)
+    elif isinstance(value, dict):
+        for key, each in value.items():
+            yield from paths_in(each, f"{path}.{key}")
+    else:
+        yield path
+
+
+def audit():
+    """Of a log with every optional finding, whose one team and one model are called `*`."""
+    lines = [f"2026-03-02T09:{n:02},*,*,{n + 2 * (n % 7 + 1)},{n},{n % 7 + 1},{n % 2}" for n in range(40)]
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "spend.csv")
+        path.write_text("\n".join(["time,team,model,spend,tokens_in,tokens_out,rating", *lines]), "utf-8")
+        log = spend_log.read_spend_log(path, {}, data.Data())
+    found = findings.audit(log, Budgets(1.0, {}, "month", ZoneInfo("UTC")))
+    yield from (line for line in paths_in(found, "audit") if not line.startswith("audit.columns"))
+    yield from (f"audit role {role}" for role in spend_log.ROLES)
 
 
 def surface():
-    return {*library(), *command_line(), *keys(), *routes()}
+    kinds = (library, command_line, keys, routes, metrics, variables, plug_in, typescript, audit)
+    return {line for kind in kinds for line in kind()}
 
 
 def pinned():
@@ -160,6 +233,18 @@ def test_the_reference_has_every_name_and_flag():
     assert [name for name in tr.__all__ if f"tr.{name}" not in names] == []
     stated = {word for line in command_line() for word in line.split() if word.startswith("--")}
     assert {flag for flag in stated if flag.removeprefix("--") not in flags} == set()
+
+
+@pytest.mark.parametrize(
+    ("kind", "page"),
+    [(variables, "reference/command-line"), (metrics, "deploy/operating"), (plug_in, "litellm/plug-in")],
+)
+def test_a_page_has_every_name_of_its_kind(kind, page):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    names = (line.replace(" header", "").split()[1] for line in kind())
+    short = [name.removeprefix("tightrope_").removeprefix("judge.") for name in names]
+    assert short
+    assert [name for name in short if f"`{name}`" not in text] == []
 
 
 def test_what_calls_return_is_exported():
