@@ -5,6 +5,7 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -25,7 +26,7 @@ def read(tmp_path):
             (path := tmp_path / "prices.csv").write_text(content, "utf-8")
         row = RowFormat()
         row.add("price", "number", "reward", optional=optional)
-        problem = tr.Problem("dispatch", actions=["a"], data=data)
+        problem = tr.Problem("dispatch", actions=["a"], data={key: data[key] for key in data if data[key]})
         return read_table(path if isinstance(content, str) else content, row, problem)
 
     return read
@@ -98,6 +99,95 @@ def test_the_hour_that_comes_twice_is_two_hours(read, minutes, copies, direction
     assert table.times.tolist() == [moment.timestamp() for moment in moments]
     assert table.cells[:, 0].tolist() == list(range(len(moments)))[::direction]
     assert f"{60 // minutes * copies} became the later one" in table.notes[-1]
+
+
+@pytest.mark.parametrize("direction", [1, -1])
+@pytest.mark.parametrize("stated", [None, "%Y-%m-%d %H:%M"])
+@pytest.mark.parametrize("spelling", ["{0:%F %R %Z}", "{0:%F %R (%Z)} - {1:%F %R (%Z)}", "{0:%F %R}{2}"])
+@pytest.mark.parametrize(
+    ("zone", "start"),
+    [
+        ("Europe/Berlin", "2025-10-25T22:00Z"),
+        ("Europe/Berlin", "2025-03-29T22:00Z"),
+        ("Europe/London", "2025-10-25T22:00Z"),
+        ("America/Chicago", "2025-11-02T04:00Z"),
+        ("Asia/Shanghai", "2025-11-02T04:00Z"),
+    ],
+)
+def test_the_name_of_a_zone_settles_the_hour(read, zone, start, spelling, stated, direction):
+    # With no first pass through the hour that comes twice, the order cannot tell which the other is.
+    seconds = [datetime.fromisoformat(start).timestamp() + 3600 * at for at in (0, 1, 3, 4, 5)]
+    written = []
+    for second in seconds:
+        begins, ends = (datetime.fromtimestamp(second + more, ZoneInfo(zone)) for more in (0, 3600))
+        names_all = zone == "Europe/London"
+        written.append(spelling.format(begins, ends, f" ({begins:%Z})" * (begins.fold or names_all)))
+    table = read(timed(*written[::direction]), time="at", timezone=zone, time_format=stated)
+    assert table.times.tolist() == seconds
+
+
+@pytest.mark.parametrize("zone", [None, "America/Chicago", "Europe/Berlin"])
+def test_a_name_that_the_zone_does_not_bear_out_is_refused(read, zone):
+    with pytest.raises(tr.InputError, match=r"line 2.*CET is not the time that.*set data\.timezone"):
+        read(timed("2025-05-13 01:00 CET"), time="at", timezone=zone)
+
+
+@pytest.mark.parametrize(
+    ("times", "stated"),
+    [
+        (("2025-05-13 00:00 (UTC)", "2025-05-13 01:00 (UTC)"), None),
+        (("2025-05-13 00:00 GMT", "2025-05-13 02:00 GMT+01"), None),
+        (("2025-05-13 00:00 +0000 UTC", "2025-05-13 03:00 +0200 CEST"), None),
+        (("2025-05-13 00:00 +0000 UTC", "2025-05-13 01:00 +0000 UTC"), None),
+        (("2025-05-13 00:00 UTC", "2025-05-13 01:00 UTC"), "%Y-%m-%d %H:%M"),
+        (("2025-05-13 02:00 MESZ", "2025-05-13 03:00 MESZ"), "%Y-%m-%d %H:%M MESZ"),
+        (("2025-05-13 02:00 MESZ", "2025-05-13 03:00 MESZ"), "%Y-%m-%d %H:%M %Z"),
+        (("2025051302", "2025051303"), "%Y%m%d%H"),
+        *(((int(MAY) * unit, int(MAY + 3600) * unit), None) for unit in (1, 10**3, 10**6, 10**9)),
+    ],
+)
+def test_other_spellings_of_two_hours(read, times, stated):
+    table = read(timed(*times), time="at", timezone="Europe/Berlin", time_format=stated)
+    assert table.times.tolist() == [MAY, MAY + 3600]
+
+
+@pytest.mark.parametrize("stated", ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])
+def test_a_dates_digits_are_not_taken_for_seconds(read, stated):
+    text = timed(f"{datetime(2025, 5, 13):{stated}}")
+    with pytest.raises(tr.InputError, match=f'set data.time_format to "{stated}"'):
+        read(text, time="at")
+    assert read(text, time="at", time_format=stated).times.tolist() == [MAY]
+
+
+@pytest.mark.parametrize(
+    ("spelling", "stated"),
+    [("{0}-05-31 {1}:00", None), ("{0}-05-31T{1}:00:00Z", None), ("31.05.{0} {1}:00", "%d.%m.%Y %H:%M")],
+)
+def test_24_00_is_the_next_midnight(read, spelling, stated):
+    table = read(timed(*(spelling.format(2024, hour) for hour in (23, 24))), time="at", time_format=stated)
+    midnight = datetime(2024, 6, 1, tzinfo=UTC).timestamp()
+    assert table.times.tolist() == [midnight - 3600, midnight]
+    assert "next day (1 in all, from line 3)" in table.notes[0]
+
+
+@pytest.mark.parametrize("clock", ["24:30", "24:00:01", "24:00 PM", "25:00"])
+def test_a_day_has_no_later_time(read, clock):
+    with pytest.raises(tr.InputError, match="line 2"):
+        read(timed(f"2025-05-13 {clock}"), time="at")
+
+
+@pytest.mark.parametrize(("per", "notes"), [("hour", 1), ("day", 0)])
+def test_dates_alone_cannot_show_hours(per, notes):
+    limit = tr.AtMost(1, usage=1, per=per)
+    problem = tr.Problem("dispatch", actions=["a"], constraints={"s": limit}, data={"time": "at"})
+    table = read_table({"at": ["2025-05-13"] * 24 + ["2025-05-14"] * 24}, RowFormat(), problem)
+    assert sum("only dates" in note for note in table.notes) == notes
+
+
+def test_a_formula_is_not_a_column():
+    problem = tr.Problem("dispatch", actions=["a"], reward="-price")
+    with pytest.raises(tr.InputError, match="never a formula"):
+        tr.backtest(problem, {"price": [1]})
 
 
 def test_jobs_at_one_moment_of_that_hour_stay_together(read):

@@ -54,10 +54,7 @@ def oldest_first(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> 
         moved = np.argsort(clock.microseconds, kind="stable")
         note = f"The rows of {sheet.name} were sorted by column {column!r}."
     if moved is not None:
-        sheet, clock = (
-            sheet.taking(moved).noting(note),
-            clock._replace(microseconds=clock.microseconds[moved]),
-        )
+        sheet, clock = sheet.taking(moved).noting(note), clock.taking(moved)
     times, notes = placed_in(zone, clock, sheet, column)
     return Timeline(sheet.noting(*notes), times, moved)
 
@@ -95,7 +92,7 @@ def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
     if far.any():
         row = int(far.argmax())
         found = (
-            f"this time is {_duration(lags[row])} before that of {sheet.place(int(times[:row].argmax()))}"
+            f"this time is {duration_in_words(lags[row])} before that of {sheet.place(int(times[:row].argmax()))}"
             f" (rows far out of order: {far.sum():,} of {len(times):,})"
         )
         complaint = sheet.error(
@@ -107,10 +104,25 @@ def check_order(sheet: Sheet, times: Floats, problem: Problem) -> list[str]:
             raise complaint
         return [f"{complaint}."]
     if periods and len(steps) > 1 and (gap := steps.max()) > max(_SUSPECT_GAP, np.ptp(times) / 2):
-        found = f"this time is {_duration(gap)} after the one above, which is most of the table's span"
+        found = (
+            f"this time is {duration_in_words(gap)} after the one above, which is most of the table's span"
+        )
         return [f"{sheet.error(int(steps.argmax()) + 1, column, found)}. Check both for a mistyped date."]
+    if any(length_of(per).mean_seconds < _DAY for per in periods) and are_shared_dates(times):
+        return [
+            f"Column {column!r} seems to hold only dates, so all of a day's rows fell in one period of a shorter "
+            "limit. If the time of day is in another column, join the two."
+        ]
     return []
 
 
-def _duration(seconds: float) -> str:
-    return f"{seconds / _DAY:,.0f} days" if seconds >= 2 * _DAY else f"{seconds / 3600:.1f} hours"
+def are_shared_dates(times: Floats) -> bool:
+    """Are they whole days apart, with several rows to a day? A day on which the clocks change is shorter."""
+    days = np.unique(times)
+    return len(days) <= 0.6 * len(times) and bool(np.diff(days).min(initial=_DAY) >= _DAY - _HOUR)
+
+
+def duration_in_words(seconds: float) -> str:
+    if seconds < _HOUR:
+        return f"{seconds / 60:.3g} minutes" if seconds > 60 else f"{seconds:.3g} seconds"
+    return f"{seconds / _DAY:,.0f} days" if seconds >= 2 * _DAY else f"{seconds / _HOUR:.1f} hours"

@@ -1,5 +1,6 @@
 """The wanted columns of a table, before their cells are read."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -123,6 +124,8 @@ def find_columns(name: str, header: Sequence[str], wanted: Wanted) -> tuple[dict
             titles = [title.strip()[:60] for title in header if title.strip() and title not in wanted]
             advice = column_hint(column, titles)
             advice = "" if advice == hint(column, ()) else f"; {advice}"
+            if header_key(re.split(r"[-+*/]", column.lstrip("-"))[0]) in alike.keys() - {""}:
+                advice += ". Text is a column's name, never a formula"
             raise InputError(f"{name} has no column {column!r}, which {key} needs{advice}")
         if len(found) > 1:
             raise InputError(

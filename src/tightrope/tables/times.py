@@ -12,10 +12,15 @@ from tightrope.jit.state import Floats, Ints
 from tightrope.problem.data import Data
 from tightrope.tables.intervals import interval_starts
 from tightrope.tables.sheet import Sheet, first
+from tightrope.tables.suffixes import UNIVERSAL, folds_named, without_24, without_names
 from tightrope.tables.zones import in_second_pass, utc_offsets
 
 _LATEST = 1e11
 """The year 5138 in seconds, but 1973 in milliseconds."""
+_FINER_UNITS = {"milliseconds": 1e3, "microseconds": 1e6, "nanoseconds": 1e9}
+_RECENT = (1e9, 4e9)
+"""The years 2001 to 2096 in seconds. In a finer unit they can be neither seconds nor a date's digits."""
+_DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9](([01][0-9]|2[0-4])([0-5][0-9]){0,2})?$"
 _SPREADSHEET_DAYS = (25_569, 73_050)
 """The years 1970 to 2099, as spreadsheets number their days."""
 _PARTS = (
@@ -24,6 +29,7 @@ _PARTS = (
     r"\s*(?<half>[ap]m)?\s*(?<utc>Z|UTC|GMT)?"
     r"(?:(?<sign>[+-])(?<hours_ahead>[01][0-9]):?(?<minutes_ahead>[0-5][0-9])?)?)?$"
 )
+_OFFSET = r":[0-9]{2}.*[+-][0-9:]+$"
 _NAMED_MONTHS = ("%d %B %Y", "%B %d %Y", "%d %B %y", "%B %d %y", "%Y %B %d")
 _DATE_ORDERS = (
     ("%Y %m %d", "%d %m %Y", "%d %m %y", *_NAMED_MONTHS),
@@ -39,6 +45,12 @@ class Clock(NamedTuple):
     is_local: bool
     """Do they still need a zone?"""
     notes: tuple[str, ...] = ()
+    names: pl.Series | None = None
+    """The abbreviation of a zone after each time, if any has one."""
+
+    def taking(self, rows: Ints) -> "Clock":
+        names = None if self.names is None else self.names.gather(rows)
+        return self._replace(microseconds=self.microseconds[rows], names=names)
 
 
 def read_times(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> Floats:
@@ -51,26 +63,59 @@ def read_clock(sheet: Sheet, column: str, data: Data) -> Clock:
     if values.dtype.is_temporal() and values.dtype not in (pl.Time, pl.Duration):
         moments = values.cast(pl.Datetime("us")) if values.dtype == pl.Date else values
         _refuse(sheet, column, moments.is_null(), "is not a time")
+        return Clock(moments.dt.epoch("us").to_numpy(), _is_local(moments))
+    text = values.cast(pl.String).str.strip_chars()
+    _refuse(sheet, column, text.fill_null("") == "", "is not a time")
+    if (starts := interval_starts(text)) is not None and not _fits_format(text, data):
+        notes = (f"The times in column {column!r} are intervals, and each was read as its start.",)
+        text = starts
+    is_number = text.head(1).cast(pl.Float64, strict=False)[0] is not None
+    if data.time_format == "%s" or (data.time_format is None and is_number):
+        return _counted(sheet, column, text, is_stated=data.time_format is not None)
+    clock = _written(sheet, column, text, data.time_format)
+    return clock._replace(notes=notes + clock.notes)
+
+
+def _is_local(moments: pl.Series) -> bool:
+    return getattr(moments.dtype, "time_zone", None) is None
+
+
+def _counted(sheet: Sheet, column: str, text: pl.Series, is_stated: bool) -> Clock:
+    seconds, notes = text.cast(pl.Float64, strict=False), tuple[str, ...]()
+    if not is_stated:
+        _refuse_dates_as_numbers(sheet, column, text, seconds)
+        for unit, count in _FINER_UNITS.items():
+            if (seconds / count).is_between(*_RECENT).all():
+                seconds, notes = seconds / count, (f"Column {column!r} was read as {unit} since 1970.",)
+    unusable = seconds.is_null() | (seconds.abs() > _LATEST)
+    _refuse(sheet, column, unusable, "is not a time in seconds since 1970")
+    return Clock((seconds * 1e6).round().cast(pl.Int64).to_numpy(), is_local=False, notes=notes)
+
+
+def _written(sheet: Sheet, column: str, text: pl.Series, time_format: str | None) -> Clock:
+    plain, names = without_names(text)
+    plain, early = without_24(plain)
+    if time_format is None:
+        # GMT may stand among offsets, such as GMT+1, or among other names, such as BST.
+        if names.count() and names.is_in(UNIVERSAL).all():
+            plain = plain.zip_with(names.is_null() | plain.str.contains(_OFFSET), plain + "Z")
+        moments = _spelled(sheet, column, plain)
     else:
-        text = values.cast(pl.String).str.strip_chars()
-        _refuse(sheet, column, text.fill_null("") == "", "is not a time")
-        if (starts := interval_starts(text)) is not None and not _fits_format(text, data):
-            notes = (f"The times in column {column!r} are intervals, and each was read as its start.",)
-            text = starts
-        seconds = text.cast(pl.Float64, strict=False)
-        if data.time_format not in (None, "%s"):
-            moments = _formatted(text, str(data.time_format))
-            complaint = f"does not fit data.time_format, {shown(data.time_format)}"
-            _refuse(sheet, column, moments.is_null(), complaint)
-        elif data.time_format == "%s" or seconds[0] is not None:
-            unusable = seconds.is_null() | (seconds.abs() > _LATEST)
-            _refuse(sheet, column, unusable, "is not a time in seconds since 1970")
-            if data.time_format is None:
-                _refuse_dates_as_numbers(sheet, column, text, seconds)
-            return Clock((seconds * 1e6).round().cast(pl.Int64).to_numpy(), is_local=False)
-        else:
-            moments = _spelled(sheet, column, text)
-    return Clock(moments.dt.epoch("us").to_numpy(), getattr(moments.dtype, "time_zone", None) is None, notes)
+        moments = _formatted(plain, time_format)
+        if names.count():
+            # A format that spells out the name has the last word.
+            whole = _formatted(text, time_format)
+            moments, names = whole.fill_null(moments), names.set(whole.is_not_null(), None)
+        _refuse(sheet, column, moments.is_null(), f"does not fit data.time_format, {shown(time_format)}")
+    notes = tuple[str, ...]()
+    if (row := first(early)) is not None:
+        notes = (
+            f"In column {column!r}, 24:00 was read as 00:00 of the next day ({early.sum():,} in all, from "
+            f"{sheet.place(row)}). If the times are the ends of intervals, a calendar limit books each one late.",
+        )
+    microseconds = (moments.dt.epoch("us") + early.cast(pl.Int64) * 86_400_000_000).to_numpy()
+    is_local = _is_local(moments) and not names.is_in(UNIVERSAL).fill_null(False).all()
+    return Clock(microseconds, is_local, notes, names if is_local and names.count() else None)
 
 
 def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> tuple[Floats, list[str]]:
@@ -86,6 +131,14 @@ def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> t
     complaint = f"does not exist in {zone}: the clocks went forward. For another zone, set data.timezone"
     _refuse(sheet, column, pl.Series(before < after), complaint)
     twins, notes = np.flatnonzero(before > after), []
+    if clock.names is not None:
+        named = np.flatnonzero(clock.names.is_not_null())
+        is_first, is_second = folds_named(local[named] // 1_000_000, clock.names.gather(named), zone)
+        for row in named[~is_first & ~is_second][:1].tolist():
+            complaint = f"{clock.names[row]} is not the time that {zone} kept then; set data.timezone"
+            raise sheet.error(row, column, f'{complaint} to the zone of these times, such as "Europe/Paris"')
+        before[named[~is_first]] = after[named[~is_first]]
+        twins = np.setdiff1d(twins, named[is_first != is_second])
     if len(twins):
         second = in_second_pass(local, twins)
         before[second] = after[second]
@@ -105,8 +158,9 @@ def _refuse(sheet: Sheet, column: str, wrong: pl.Series, complaint: str) -> None
 
 
 def _refuse_dates_as_numbers(sheet: Sheet, column: str, text: pl.Series, seconds: pl.Series) -> None:
-    if text.str.contains("^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9]$").all():
-        advice = 'may be a date or seconds; set data.time_format to "%Y%m%d" or "%s"'
+    if text.str.contains(_DIGITS).all():
+        spelled = "%Y%m%d%H%M%S"[: len(text[0]) - 2]
+        advice = f'may be a date or seconds; set data.time_format to "{spelled}" or "%s"'
     elif seconds.is_between(*_SPREADSHEET_DAYS).all():
         advice = 'may be a spreadsheet\'s date; format it as one, or for seconds set data.time_format = "%s"'
     else:
@@ -115,8 +169,10 @@ def _refuse_dates_as_numbers(sheet: Sheet, column: str, text: pl.Series, seconds
 
 
 def _formatted(text: pl.Series, time_format: str) -> pl.Series:
+    # Polars takes no hour without its minutes.
+    rest = (" 00", " %M") if "%H" in time_format and "%M" not in time_format else ("", "")
     try:
-        return text.str.to_datetime(time_format, time_unit="us", strict=False)
+        return (text + rest[0]).str.to_datetime(time_format + rest[1], time_unit="us", strict=False)
     except pl.exceptions.PolarsError:
         raise InputError(f"data.time_format cannot be {shown(time_format)}; {_SET_FORMAT}") from None
 
