@@ -13,6 +13,7 @@ import tightrope as tr
 ROWS = 600
 A, B, C, D = np.random.default_rng(0).random((4, ROWS))
 HOURS = [datetime(2025, 3, 20) + timedelta(hours=at) for at in range(ROWS)]
+DATES = [hour.date() for hour in HOURS]
 PROMPTS = [f"what is {at} and one" for at in range(ROWS)]
 TEST = {"age": (50 * A).round(), "variant": np.where(B < 0.2, "new", "old"), "converted": C < 0.3}
 
@@ -86,6 +87,18 @@ def test_columns_may_be_named_only_after_their_action(init, table, flags, action
             {"Hour": sorted(HOURS[:300] * 2), "Area": ["N", "S"] * 300, "Price": A},
             "several rows for each time",
         ),
+        (
+            {
+                "Date": sorted(DATES[:300] * 2),
+                "Hour": np.arange(ROWS) // 2 % 24,
+                "Area": ["N", "S"] * 300,
+                "Price": A,
+            },
+            "several rows for each time",
+        ),
+        ({"Hour": HOURS, "total_lmp_da": A, "congestion_price_da": B}, "parts of one price.*--price"),
+        ({"Hour": HOURS, "price_with_vat": A, "price_base": B, "demand": C}, "parts of one price"),
+        ({"Time": [f"{hour} CET" for hour in HOURS], "Price": A}, "line 2.*--read timezone="),
         ({"age": C, "smoker": A < 0.5, "married": B < 0.5}, "found no actions.*--reward"),
         ({"plays": C, "back_1": A < 0.5, "back_7": B < 0.2}, "found no actions"),
         ({"is_new": A < 0.5, "has_app": B < 0.5}, "found no actions"),
@@ -111,6 +124,31 @@ def test_a_download_is_drafted_as_an_allocation_and_runs(init):
     result = tr.backtest(tr.Problem(**keys))
     assert result.constraints["demand"].used == pytest.approx(ROWS - 1, rel=0.02)
     assert result.objective < 0.7 * A.sum()
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        {"Datum": DATES, "Anfang": [f"{hour:%R}" for hour in HOURS]},
+        {"timestamp": [1_750_000_000_000 + 3_600_000 * at for at in range(ROWS)]},
+        {"Time": [f"{hour:%F} {hour.hour + 1}:00" for hour in HOURS]},
+    ],
+)
+def test_a_market_may_write_its_times_and_units_in_other_ways(init, times):
+    keys = init(times | {"MCP (Rs/MWh)": A, "Volume (MW)": B})
+    assert (list(keys["variables"]), keys["data"]["time"]) == (["MCP"], next(iter(times)))
+
+
+def test_being_on_time_is_a_reward_and_no_length_of_time(init):
+    keys = init({"van price": 2 + A, "post price": B, "van on time": C < 0.9, "post on time": D < 0.6})
+    assert keys["reward"] == "{action} on time"
+    assert keys["constraints"]["price"]["usage"] == "{action} price"
+
+
+def test_the_outcome_on_another_day_is_no_context(init):
+    log = {"variant": TEST["variant"], "age": TEST["age"], "back_1": C < 0.5, "back_7": D < 0.2}
+    keys = init(log, "--action", "variant", "--reward", "back_7", "--probability", "old=0.8,new=0.2")
+    assert keys["context"] == {"age": "number"}
 
 
 def test_flags_name_a_price_and_a_demand(init):

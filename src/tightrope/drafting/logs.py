@@ -1,5 +1,6 @@
 """The draft for a log: the action that was taken, its probability, and its outcome alone."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -270,7 +271,7 @@ def draft_log(draft: Draft, survey: Survey, log: Log) -> None:
         survey, used, [name for name in log.actions if not name.isdigit()], outcomes[:, None]
     )
     if not survey.hints.context:
-        context = _without_outcomes(survey, log, context)
+        context = _without_outcomes(survey, log, outcome, context)
     write_context(draft, context)
     means = _means(log, outcomes)
     best = int(means.argmax() if goal == "reward" else means.argmin())
@@ -278,14 +279,18 @@ def draft_log(draft: Draft, survey: Survey, log: Log) -> None:
 
 
 def _without_outcomes(
-    survey: Survey, log: Log, context: list[tuple[Column, str]]
+    survey: Survey, log: Log, outcome: Logged, context: list[tuple[Column, str]]
 ) -> list[tuple[Column, str]]:
     # Logs are mostly written in order: the job, the action, and then what came of it.
     later = {column.name for column in _after(survey, log.action)}
     in_order = any(not reason and column.name not in later for column, reason in context)
     weights = log.weights() * log.is_borne_out()
 
+    outcomes = {re.sub(r"\d+", "0", name) for name in outcome.columns}
+
     def doubt(column: Column) -> str:
+        if re.sub(r"\d+", "0", column.name) in outcomes:
+            return "it is named like the outcome, but for a number"
         if in_order and column.name in later:
             return "it comes after the action, and may be an outcome"
         if any(_follows_action(log.taken, weights, numbers) for numbers in _as_numbers(column)):

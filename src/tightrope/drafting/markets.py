@@ -4,15 +4,20 @@ import re
 from collections.abc import Sequence
 
 import numpy as np
+import polars as pl
 
 from tightrope.drafting import words
 from tightrope.drafting.columns import Column, Survey
 from tightrope.drafting.families import Family, family_of
 from tightrope.errors import InputError, shown
+from tightrope.tables.chronology import are_shared_dates
 
-_PER_UNIT = re.compile(rf"(?i)([$€£¥]|\b({'|'.join(words.CURRENCY)}|ct))\s*(/|per )\s*\w").search
+_PER_UNIT = re.compile(
+    rf"(?i)([$€£¥₹]|\b({'|'.join(words.CURRENCY)}|ct))\s*(/|per )\s*\w"
+    r"|\b(euro?|cents?|c|p|rs|kr|[oöø]re|zł)\s*(/|per )\s*[km]wh"
+).search
 _SYMBOLS = {"$": "usd", "€": "eur", "£": "gbp"}
-_DAY = 86_400
+_CLOCK = r"^\s*[0-9]{1,2}:[0-9]{2}"
 
 
 def price_columns(survey: Survey) -> list[Column]:
@@ -47,6 +52,15 @@ def market_prices(survey: Survey) -> tuple[Family, list[Column]]:
     return family, [column for column in prices if not column.is_full and full is not prices]
 
 
+def check_are_whole_prices(survey: Survey, family: Family) -> None:
+    """A price's smallest part would always be the one to buy."""
+    if len(family.columns) > 1 and any(words.suggests(item, words.COMPONENT) for item in family.columns):
+        columns = sorted(family.columns.items(), key=lambda entry: words.suggests(entry[0], words.COMPONENT))
+        raise not_a_choice(
+            survey, [column for _, column in columns], "their names suggest parts of one price"
+        )
+
+
 def not_a_choice(survey: Survey, columns: Sequence[Column], reason: str) -> InputError:
     return InputError(
         f"{survey.sheet.name}: {shown(columns[0].name)} and {shown(columns[-1].name)} do not look like a choice, "
@@ -69,9 +83,18 @@ def check_one_row_a_time(survey: Survey) -> None:
         or len(np.unique(times)) > 0.6 * len(times)
     ):
         return
-    others = (column.name for column in survey.columns if column is not survey.time)
-    by_day = np.diff(np.unique(times)).min(initial=_DAY) >= _DAY - 3600
-    if not (by_day and any(words.suggests(name, words.PART_OF_DAY) for name in others)):
+    hours = [
+        column.values
+        for column in survey.columns
+        if column is not survey.time
+        and (
+            words.suggests(column.name, words.PART_OF_DAY)
+            or column.values.dtype == pl.Time
+            or (column.values.dtype == pl.String and column.values.str.contains(_CLOCK).mean() == 1)
+        )
+    ]
+    moments = pl.DataFrame([survey.time.values, *hours])
+    if not are_shared_dates(times) or moments.n_unique() <= 0.6 * len(times):
         raise InputError(
             f"{survey.sheet.name} has several rows for each time in column {survey.time.name!r}, as if one for "
             "each zone. Keep one zone's rows, or pivot it so that each zone has a column"

@@ -61,6 +61,8 @@ def draft_shape(draft: Draft, survey: Survey) -> None:
         return draft_log(draft, survey, log)
     if bare := _yes_or_no_columns(survey):
         return _dispatch(draft, survey, Objective("reward", bare, _BARE))
+    if survey.time and survey.time.times is None and markets.price_columns(survey):
+        raise InputError(f"{survey.sheet.name}, {survey.time.fault}")
     names = ", ".join(shown(column.name) for column in survey.columns[:_COLUMNS_LISTED])
     more = " and more" if len(survey.columns) > _COLUMNS_LISTED else ""
     shapes = _SHAPES.replace("\n", " ")
@@ -81,6 +83,8 @@ def _allocate(draft: Draft, survey: Survey, families: list[Family]) -> None:
             draft.comment(
                 f"CHECK: left out for cells with no number: {', '.join(shown(each.name) for each in gappy)}."
             )
+    if not hints.price:
+        markets.check_are_whole_prices(survey, price)
     families = [price, *kin_of(price, survey.columns)]
     demand = stated_demand(survey, hints.demand) if hints.demand else find_demand(survey, families)
     if not hints.price or len(price.columns) == 1:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import pairwise
 
 WORD = re.compile(r"[A-Z]?[a-z0-9]+(?![^\W_A-Z])|[^\W_]+")
 """Words end at spaces, punctuation and underscores, and where camelCase turns."""
@@ -23,6 +24,8 @@ MEASURE = _listed(
     "in out input output prompt completion cached"
 )
 """What sets apart two measures of one thing, such as buy_price and sell_price."""
+COMPONENT = _listed("congestion loss losses component vat tax")
+"""What marks a part of a price, or a price with or without that part."""
 MARKET = _listed("price spotprice tariff lmp rrp preis prix precio prezzo prijs pris")
 PRICE = _listed("cost price spend spent bill fee charge tariff expense usd eur gbp dollar")
 LOSS = _listed("loss error wrong failed failure penalty regret")
@@ -56,6 +59,8 @@ PART_OF_DAY = _listed("hour time period interval start he stunde heure uhrzeit")
 IDENTIFIER = _listed("id uuid guid idx index key row unnamed hash")
 CODE = _listed("code type category class group zip postcode region segment")
 TIME = _listed("timestamp time datetime date ts at created day when")
+_ALSO_APART = frozenset(["ontime"])
+"""Words that are also written as two, which then mean something else one by one."""
 
 
 def words_of(name: str) -> list[str]:
@@ -64,9 +69,9 @@ def words_of(name: str) -> list[str]:
 
 def rank(name: str, vocabulary: Sequence[str]) -> int | None:
     """The place in `vocabulary` of the name's strongest word, in the singular or the plural."""
-    words = {
-        form for word in words_of(name) for form in (word, word.removesuffix("s") if len(word) > 3 else word)
-    }
+    found = words_of(name)
+    words = {form for word in found for form in (word, word.removesuffix("s") if len(word) > 3 else word)}
+    words |= _ALSO_APART.intersection(map("".join, pairwise(found)))
     return next((place for place, word in enumerate(vocabulary) if word in words), None)
 
 
