@@ -133,7 +133,7 @@ def least_cost(stated, table, curves=lambda plan: 0, solver=cp.HIGHS):
     rules += [
         balance[0] == limit.get("opening", 0),
         balance[1:] >= floors(limit, table, stated.horizon),
-        balance[-1] >= 0,
+        balance[-1] >= floors(limit | {"overdraft": 0}, table, stated.horizon)[-1],
     ]
     if "carry" in limit:
         rules += [balance[1:] <= after, balance <= limit["carry"]]

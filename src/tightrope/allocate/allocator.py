@@ -286,6 +286,8 @@ class Allocator(LivePolicy[Engine]):
                 or not isinstance(id, str)
                 or id not in (decision.id, (self._inherited or decision).id)
             ):
+                if isinstance(id, Decision):
+                    raise NotPendingError("learn takes a decision's id: give decision.id, not the decision")
                 raise NotPendingError(f"decision {shown(id)} is unknown, or has already been learned from")
             if self._interruptible:
                 self._atomically(partial(self._play, row, decision.time, "learn"))

@@ -24,7 +24,12 @@ def stock_in_words(rule: Constraint) -> str:
         (rule.penalty, f"writes off each unit short, at a cost of {figure(rule.penalty or 0)}"),
     ]
     stated = [words for value, words in parts if value is not None]
-    return f"The balance {', and '.join(stated)}." if stated else ""
+    sentence = f"The balance {', and '.join(stated)}." if stated else ""
+    # Neither idle replicas nor a car that is away can serve later rounds, and the key is easily forgotten.
+    saves_up = (
+        rule.capacity is None and rule.carry is None and not (rule.due is None and rule.penalty is None)
+    )
+    return sentence + " Any surplus counts for later rounds; carry = 0 would stop that." * saves_up
 
 
 def limit_in_words(rule: Constraint) -> str:

@@ -62,7 +62,10 @@ def read_later_rows(ahead: Ahead, table: Floats, later: Ints) -> None:
 def read_given(model: Model, given: Any, ahead: Ahead) -> None:
     """Take the argument `ahead` of a call. Values further ahead than a policy can look are checked, and dropped."""
     if type(given) is not dict and not isinstance(given, Mapping):
-        raise InputError(f"ahead must map column names to lists of their next values, not be {shown(given)}")
+        raise InputError(
+            'ahead must map column names to lists of their next values, as in {"price": [31, 28]}, '
+            f"not be of type {type(given).__name__}"
+        )
     for column, values in given.items():
         if (cell := model.free_numbers.get(column)) is not None and _is_plain(values, ahead.values.shape[1]):
             ahead.values[cell, : len(values)], ahead.counts[cell] = values, len(values)

@@ -17,6 +17,7 @@ from tightrope.allocate.step.kinds import ties_rounds
 from tightrope.allocate.step.model import Model
 from tightrope.backtesting.allocate.hindsight import Hindsight, LowerBound, hindsight
 from tightrope.backtesting.allocate.measures import has_own_optima, measures, own_measures
+from tightrope.backtesting.allocate.notes import on_rounds, uneven_gaps
 from tightrope.backtesting.allocate.schedule import hindsight_in_order, order_matters
 from tightrope.backtesting.allocate.slater import slater
 from tightrope.backtesting.periods import count_periods, periods_of
@@ -39,8 +40,6 @@ _NUMBERS_PER_CHUNK = 200_000
 _GAP_WORTH_A_NOTE = 1e-5
 _MOST_MPC_WORK, _MPC_WORK_A_ROUND = 5e7, 500
 """In unknowns solved for, of which a round's overhead is worth so many. It comes to about a minute."""
-_UNEVEN = 0.11
-"""Months differ by a little less than this share."""
 _TOO_SLOW = "they would take too long at this size"
 
 
@@ -83,9 +82,8 @@ class AllocateReplay(Replay):
         for each in filter(None, (engine, resolving, controller)):
             count_periods(each)
         allocations, trace = _play(engine, resolving, controller, table, whole_run, rounds, progress)
-        notes += filter(
-            None, [_on_ahead(problem), starvation(problem, engine.state.policy, engine.state.current)]
-        )
+        notes += on_rounds(engine, table)
+        notes += filter(None, [starvation(problem, engine.state.policy, engine.state.current)])
         decisions = pl.from_numpy(allocations, schema=list(items_of(problem)), orient="row")
         result = Result(
             kind="allocate",
@@ -213,21 +211,13 @@ def _check_spacing(problem: Problem, table: Table) -> None:
         name for name, rule in problem.constraints.items() if rule.hard and rule.sign < 0 and rule.on_calendar
     ]
     if floors and table.times is not None and table.height > 2:
-        gaps = np.diff(table.times)
-        usual = float(np.median(gaps))
-        for row in np.flatnonzero((np.abs(gaps - usual) > _UNEVEN * usual) | (gaps <= 0))[:1]:
+        gaps, (rows, usual) = np.diff(table.times), uneven_gaps(table.times)
+        for row in rows[:1]:
             raise InputError(
                 f"constraints.{floors[0]}.hard cannot be promised unless the rounds are evenly spaced, but in "
                 f"{table.name}, data row {row + 1} (counting from 0) comes {gaps[row]:g} seconds after the one "
                 f"before, and most come after {usual:g}; mend the times, or drop hard"
             )
-
-
-def _on_ahead(problem: Problem) -> str | None:
-    known = ", ".join(f"the next {count:,} of {column}" for column, count in problem.ahead.items())
-    return (
-        known and f"Read from later rows, as ahead declares: {known}. A live policy must be given the same."
-    )
 
 
 def _on_slater(engine: Engine, table: Table, order: Ints) -> list[str]:

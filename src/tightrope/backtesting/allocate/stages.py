@@ -45,14 +45,14 @@ def stages_of(rule: Constraint, allowances: Floats, times: Floats | None, may_re
 
 
 def floors_of(rule: Constraint, stages: Stages, dues: Floats | None, horizon: int | None) -> Floats:
-    """The lowest balance after each stage. The last is 0."""
+    """The lowest balance after each stage. The last leaves only what is not yet due, as a policy may."""
     is_firm = rule.hard or any(key is not None for key in (rule.capacity, rule.due, rule.penalty))
     floors = np.full(len(stages.top), -rule.overdraft if is_firm else -np.inf)
+    floors[-1] = 0.0
     if dues is not None:
         rounds, last = np.arange(len(dues)), (horizon or 0) - 1
         deadlines = np.where(
             rounds <= last, np.minimum(rounds + np.floor(dues), last), rounds + np.floor(dues)
         )
         floors -= not_yet_due(stages.allowances, deadlines)
-    floors[-1] = 0.0
     return floors
