@@ -184,6 +184,22 @@ def test_dates_alone_cannot_show_hours(per, notes):
     assert sum("only dates" in note for note in table.notes) == notes
 
 
+@pytest.mark.parametrize(
+    ("column", "data", "notes"),
+    [
+        ("HourUTC", {}, 1),
+        ("start_utc", {}, 1),
+        ("HourUTC", {"timezone": "UTC"}, 0),
+        ("Date (GMT+1)", {}, 0),
+        ("outcome_at", {}, 0),
+    ],
+)
+def test_a_column_named_for_utc_is_not_silently_local(column, data, notes):
+    limit = tr.AtMost(1, usage=1, per="day", timezone="Europe/Copenhagen")
+    problem = tr.Problem("dispatch", actions=["a"], constraints={"s": limit}, data={"time": column} | data)
+    assert len(read_table({column: ["2025-05-13 23:00"]}, RowFormat(), problem).notes) == notes
+
+
 def test_a_formula_is_not_a_column():
     problem = tr.Problem("dispatch", actions=["a"], reward="-price")
     with pytest.raises(tr.InputError, match="never a formula"):

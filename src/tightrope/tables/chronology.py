@@ -1,5 +1,6 @@
 """A table's rows in the order of their times. A little disorder is ordinary."""
 
+import re
 from collections.abc import Sequence
 from datetime import tzinfo
 from typing import NamedTuple
@@ -23,6 +24,7 @@ _MOST_FAR_BEHIND = 0.1
 """The share of rows far out of place beyond which a calendar backtest means nothing."""
 _SUSPECT_GAP = 27 * _DAY
 """A mistyped month or year leaves at least this gap."""
+_says_utc = re.compile(r"(UTC|GMT|(?<![a-z])(utc|gmt)|Utc)(?![a-z]|\s*[+-]\s*[0-9])").search
 
 
 class Timeline(NamedTuple):
@@ -56,6 +58,11 @@ def oldest_first(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> 
     if moved is not None:
         sheet, clock = sheet.taking(moved).noting(note), clock.taking(moved)
     times, notes = placed_in(zone, clock, sheet, column)
+    if data.timezone is None and _says_utc(column) and (times != clock.microseconds / 1e6).any():
+        notes.append(
+            f"Column {column!r} is named as if in UTC, but its times were read in the constraints' zone, {zone}. "
+            'If they are in UTC, set data.timezone = "UTC".'
+        )
     return Timeline(sheet.noting(*notes), times, moved)
 
 
