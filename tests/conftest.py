@@ -19,6 +19,8 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 # The workers take a core each, so further threads would only spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# What a test prints must not depend on whether the cache is warm.
+os.environ["TIGHTROPE_QUIET"] = "1"
 
 # The service's tests fork and signal their servers.
 collect_ignore = ["service"] if sys.platform == "win32" else []

@@ -201,6 +201,13 @@ def _learn_offline(state: step.State, past: Observations, start: int, stop: int)
     return stop
 
 
+def bind_ahead(engine: Engine) -> None:
+    table, no_rows = np.zeros((0, 0)), np.zeros(0, np.int64)
+    _learn_offline.bind(
+        engine.state, Observations(table, no_rows, no_rows, no_rows, table, np.zeros(0)), 0, 0
+    )
+
+
 def _teach(engine: Engine, past: Observations) -> None:
     done = 0
     while done < len(past.order):

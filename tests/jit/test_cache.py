@@ -17,7 +17,7 @@ import numba
 import pytest
 
 from tests.jit.test_kernels import python
-from tightrope.jit import cache
+from tightrope.jit import cache, notices
 from tightrope.jit.kernels import Entry
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the compiler is switched off")
@@ -97,7 +97,8 @@ def write_tiny(folder):
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("TIGHTROPE_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cache, "_already_said", set())
+    monkeypatch.setattr(notices, "_already_said", set())
+    monkeypatch.delenv("TIGHTROPE_QUIET", raising=False)
     monkeypatch.setattr(cache, "_kernels", {})
     monkeypatch.setattr(Pair, "__module__", "tightrope.errors")
     monkeypatch.setattr("tightrope.errors.Pair", Pair, raising=False)

@@ -62,14 +62,18 @@ def prepare(problem: Problem | str | os.PathLike[str], data: Any = None) -> Repl
     source = problem.data.path if data is None else data
     if source is None:
         raise InputError("there is no table to replay: set data.path in the problem, or give the data")
+    return replay_class(problem)(problem, source)
+
+
+def replay_class(problem: Problem) -> type[Replay]:
     for name, constraint in problem.constraints.items():
         if constraint.on_calendar and problem.data.time is None:
             raise InputError(f'constraints.{name} is per = "{constraint.per}", so a backtest needs data.time')
     # Each kind has its own kernels, and loading the other's would slow the start.
     kind = "logs" if problem.data.logged else problem.kind
     module = import_module(f"tightrope.backtesting.{kind}.run")
-    replay: Replay = getattr(module, _REPLAYS[kind])(problem, source)
-    return replay
+    chosen: type[Replay] = getattr(module, _REPLAYS[kind])
+    return chosen
 
 
 def play_in_full(replay: Replay, progress: Callable[[int, int], None] | None = None) -> Result:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from copy import copy
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
@@ -38,6 +38,14 @@ class Replay(ABC):
     """Dispatch: the keys of each column that a `by` names."""
     learned: "Engine"
     """Dispatch: the policy as the latest run left it."""
+
+    @abstractmethod
+    def __init__(self, problem: Problem, source: Any) -> None: ...
+
+    @staticmethod
+    @abstractmethod
+    def bind_ahead(problem: Problem) -> None:
+        """With no table, bind every entry that a backtest of `problem` can call, with its yardsticks and rules."""
 
     @abstractmethod
     def play(

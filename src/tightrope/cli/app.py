@@ -6,6 +6,7 @@ import typer
 
 from tightrope.cli.audit import audit
 from tightrope.cli.compare import compare
+from tightrope.cli.compile import compile_problems
 from tightrope.cli.demo import demo
 from tightrope.cli.export import export
 from tightrope.cli.init import init
@@ -27,6 +28,7 @@ app.command()(compare)
 app.command()(init)
 app.command()(audit)
 app.command()(demo)
+app.command("compile")(compile_problems)
 app.command()(serve)
 app.command()(export)
 

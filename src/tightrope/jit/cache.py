@@ -1,6 +1,5 @@
-"""Keeps compiled code on disk, one file for each kernel. No fault of the cache ever reaches the caller."""
+"""Keeps compiled code on disk, one file for each kernel. No fault of the cache ever comes out of a fetch."""
 
-import logging
 import os
 import shutil
 import time
@@ -10,17 +9,17 @@ from hashlib import sha256
 from pathlib import Path
 from typing import IO, TypeVar
 
-from tightrope.jit.numba_internals import compiler, intermediate
-from tightrope.jit.numba_internals.compiler import MachineCode
+from tightrope.jit import notices
+from tightrope.jit.numba_internals import intermediate, machine_code
+from tightrope.jit.numba_internals.compiler import OptimisedEntry
 from tightrope.jit.numba_internals.intermediate import IntermediateCode
+from tightrope.jit.numba_internals.machine_code import MachineCode
+from tightrope.jit.numba_internals.processors import own_level
 
 # How long to wait for a process that is compiling the same entry. It may have been suspended.
 PATIENCE_SECONDS = 60.0
 
 _CHECKSUM_BYTES = sha256().digest_size
-_NOT_WRITABLE = "The kernel cache cannot be written, so each start compiles again (set TIGHTROPE_CACHE): %s"
-_log = logging.getLogger("tightrope.compile")
-_already_said: set[str] = set()
 _kernels: dict[str, IntermediateCode] = {}
 _Code = TypeVar("_Code")
 
@@ -29,26 +28,43 @@ class _MissingKernelError(Exception):
     pass
 
 
-def fetch(name: str, compile_anew: Callable[[], MachineCode]) -> MachineCode:
-    """The code that is stored under `name`, or else new code, which is then stored if it can be."""
+def fetch(name: str, compile_anew: Callable[[], OptimisedEntry]) -> MachineCode:
+    """The code for this processor that is stored under `name`, or else new code, which is stored if it can be."""
     try:
-        path = _folder() / f"{name}.nbc"
+        path = entry_path(name, own_level())
     except RuntimeError as no_home:
-        _say_once(logging.WARNING, _NOT_WRITABLE, no_home)
-        return compile_anew()
-    if code := _load(path, compiler.from_bytes):
+        notices.cannot_write(no_home)
+        return compile_anew().machine_code(own_level())
+    if code := load_entry(path):
         return code
     with ExitStack() as files:
         # The lock only saves work, so go on without it if need be.
         with suppress(OSError, ImportError):
             path.parent.mkdir(parents=True, exist_ok=True)
             _wait_for_turn(files.enter_context(path.with_suffix(".lock").open("a+b", buffering=0)))
-        if code := _load(path, compiler.from_bytes):
+        if code := load_entry(path):
             return code
-        code = compile_anew()
-        if stored := compiler.to_bytes(code):
-            _store(path, stored)
+        entry = compile_anew()
+        code = entry.machine_code(own_level())
+        try:
+            if entry.can_be_stored:
+                store_entry(path, code)
+        except OSError as error:
+            notices.cannot_write(error)
         return code
+
+
+def entry_path(name: str, level: str) -> Path:
+    return folder() / f"{name}-{level}.nbc"
+
+
+def load_entry(path: Path) -> MachineCode | None:
+    return _load(path, machine_code.from_bytes)
+
+
+def store_entry(path: Path, code: MachineCode) -> None:
+    """Raises OSError."""
+    _store(path, machine_code.to_bytes(code))
 
 
 def fetch_kernel(name: str, compile_anew: Callable[[], IntermediateCode]) -> IntermediateCode:
@@ -77,11 +93,7 @@ def _find_kernel(name: str) -> IntermediateCode:
 
 
 def _kernel_path(name: str) -> Path:
-    return _folder() / "inner" / f"{name}.bc"
-
-
-def announce_compiling() -> None:
-    _say_once(logging.INFO, "Compiling for this machine. Later runs reuse the result.")
+    return folder() / "inner" / f"{name}.bc"
 
 
 def _wait_for_turn(lock_file: IO[bytes]) -> None:
@@ -93,12 +105,14 @@ def _wait_for_turn(lock_file: IO[bytes]) -> None:
         try:
             fcntl.lockf(lock_file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
+            notices.waiting()
             time.sleep(0.05)
         else:
             return
 
 
-def _folder() -> Path:
+def folder() -> Path:
+    """Raises RuntimeError if none is named and the user has no home."""
     if chosen := os.environ.get("TIGHTROPE_CACHE"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tightrope"
@@ -121,7 +135,7 @@ def _load(path: Path, from_bytes: Callable[[bytes], _Code]) -> _Code | None:
     except _MissingKernelError:  # A callee's file has been deleted.
         return None
     except Exception as error:
-        _say_once(logging.WARNING, "The kernel cache is damaged, and is being rebuilt: %s: %s", path, error)
+        notices.damaged(path, error)
         return None
 
 
@@ -133,13 +147,6 @@ def _store(path: Path, stored: bytes) -> None:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         draft.replace(path)
-    except OSError as error:
-        _say_once(logging.WARNING, _NOT_WRITABLE, error)
+    finally:
         with suppress(OSError):
             draft.unlink()
-
-
-def _say_once(level: int, message: str, *details: object) -> None:
-    if message not in _already_said:
-        _already_said.add(message)
-        _log.log(level, message, *details)

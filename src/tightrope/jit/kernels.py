@@ -5,17 +5,21 @@ allocates nothing. An `operation` picks a kernel by the class of its first argum
 step serves every policy. An `Entry` is a kernel that Python calls; only entries become machine code.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import partial, singledispatch
 from itertools import takewhile
-from typing import Any, ParamSpec, Protocol, TypeVar, cast
+from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
 
-from tightrope.jit import cache, shelter
+from tightrope.jit import cache, notices, shelter
 from tightrope.jit.fingerprint import fingerprint
-from tightrope.jit.numba_internals.compiler import LEAN, MachineCode, compile_entry, is_switched_on
+from tightrope.jit.numba_internals import machine_code
+from tightrope.jit.numba_internals.compiler import LEAN, OptimisedEntry, compile_entry, is_switched_on
 from tightrope.jit.numba_internals.intermediate import IntermediateCode, compile_kernel, make_callable
+from tightrope.jit.numba_internals.processors import own_level
 from tightrope.jit.numba_internals.references import classes_in, refer_to, type_of
 
 _P = ParamSpec("_P")
@@ -83,12 +87,38 @@ def _is_ours(definition: Any) -> bool:
     return bool(definition.__module__.startswith("tightrope."))
 
 
+class Variant(NamedTuple):
+    """An entry, for one set of argument types."""
+
+    function: Callable[..., Any]
+    signature: tuple[Any, ...]
+
+    def name_in_cache(self) -> str | None:
+        return _name_in_cache(self.function, self.signature, _OPTIONS)
+
+    def optimised(self) -> OptimisedEntry:
+        return compile_entry(self.function, self.signature, _OPTIONS)
+
+
+_noted: ContextVar[list[Variant] | None] = ContextVar("noted", default=None)
+
+
+@contextmanager
+def noting_variants() -> Iterator[list[Variant]]:
+    """Within this, `bind` adds to the list what it needs, and compiles nothing unless its result is called."""
+    token = _noted.set(variants := list[Variant]())
+    try:
+        yield variants
+    finally:
+        _noted.reset(token)
+
+
 class Entry:
     """A kernel that Python calls. Its first parameters are states, which `bind` supplies."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._compiled: dict[tuple[Any, ...], MachineCode] = {}
+        self._compiled: dict[tuple[Any, ...], Callable[..., Any]] = {}
 
     def bind(self, *arguments: Any) -> Callable[..., Any]:
         """The kernel with its leading states filled in, compiled for the types of the other arguments.
@@ -104,11 +134,19 @@ class Entry:
             *(reference.state_type for reference in references),
             *map(type_of, arguments[len(states) :]),
         )
+        if (noted := _noted.get()) is not None:
+            noted.append(Variant(self._function, signature))
+            return lambda *rest: self._bound(signature, states, references)(*rest)
+        return self._bound(signature, states, references)
+
+    def _bound(
+        self, signature: tuple[Any, ...], states: list[Any], references: list[Any]
+    ) -> Callable[..., Any]:
         if signature not in self._compiled:
             if shelter.compiler_is_lost():
                 return self._interpreted(states)
             shelter.run(partial(self._prepare, signature))
-        return partial(self._compiled[signature].entry_point, *references)
+        return partial(self._compiled[signature], *references)
 
     def _interpreted(self, states: list[Any]) -> Callable[..., Any]:
         # Compiled code wraps around and divides by zero without a word, and kernels rely on that.
@@ -117,14 +155,15 @@ class Entry:
     def _prepare(self, signature: tuple[Any, ...]) -> None:
         if signature in self._compiled:  # by the thread that this one waited for
             return
-        if name := _name_in_cache(self._function, signature, _OPTIONS):
-            self._compiled[signature] = cache.fetch(name, partial(self._compile, signature))
-        else:
-            self._compiled[signature] = self._compile(signature)
+        variant = Variant(self._function, signature)
 
-    def _compile(self, signature: tuple[Any, ...]) -> MachineCode:
-        cache.announce_compiling()
-        return compile_entry(self._function, signature, _OPTIONS)
+        def compile_anew() -> OptimisedEntry:
+            notices.compiling()
+            return variant.optimised()
+
+        name = variant.name_in_cache()
+        code = cache.fetch(name, compile_anew) if name else compile_anew().machine_code(own_level())
+        self._compiled[signature] = machine_code.load(code)
 
 
 def _is_compilable(state: Any) -> bool:

@@ -87,8 +87,10 @@ class Processes(Pool):
             worker.shutdown(kill_workers=worker not in self._idle)
 
     def _new_worker(self) -> Any:
+        # One worker is enough to say that kernels are being compiled.
+        quiet = {"TIGHTROPE_QUIET": "1"} if self._running else None
         return loky.ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(self._source,)
+            1, timeout=_IDLE_SECONDS, initializer=_begin, initargs=(self._source,), env=quiet
         )
 
 

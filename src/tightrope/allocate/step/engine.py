@@ -330,7 +330,7 @@ class Engine(runtime.Engine):
             self.on_new_period(self)
 
     @cached_property
-    def _replay(self) -> Any:
+    def play_rows(self) -> Any:
         table = np.zeros((2, 2))
         return _replay.bind(self.state, table, np.zeros(1), np.zeros(1, np.int64), table, table)
 
@@ -350,7 +350,9 @@ class Engine(runtime.Engine):
         times, done = np.zeros(0) if times is None else np.ascontiguousarray(times, float), 0
         extremes = np.zeros((0, 2)) if extremes is None else extremes
         count = min(len(order), len(allocations))
-        while (done := done + self._replay(table, times, order[done:], allocations[done:], extremes)) < count:
+        while (
+            done := done + self.play_rows(table, times, order[done:], allocations[done:], extremes)
+        ) < count:
             time = times[order[done]] if len(times) else -math.inf
             opens_first = self.state.known_before and periods.is_due(
                 self.ledger, max(time, self.latest_time())

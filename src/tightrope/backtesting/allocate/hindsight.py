@@ -6,6 +6,7 @@ small linear program mixes the plans found so far, and its duals are the next pr
 optimum from above and the pass from below. Time is linear in the rows, and memory does not grow with them.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import highspy
@@ -59,6 +60,14 @@ def _respond(plans: BestPlans, table: Floats, shares: Floats, prices: Floats, we
         add_parts(plans.functions, plans.point, share, plans.costs, plans.usage)
 
 
+def bound_response(model: Model) -> tuple[BestPlans, Callable[[Floats, Floats, Floats, float], None]]:
+    point, costs = np.zeros((2, model.variable_count))
+    plans = BestPlans(
+        model.domain, model.functions, point, costs, np.zeros(len(model.functions.limits.usage))
+    )
+    return plans, _respond.bind(plans, np.zeros((2, 2)), point, point, 1.0)
+
+
 class _Mixer:
     """The linear program: a line per account, a line per block, and a column per breach or plan."""
 
@@ -72,10 +81,7 @@ class _Mixer:
             model.blocks[self._variables] * max(count, 1) + self._accounts, return_inverse=True
         )
         self._pair_blocks, self._pair_accounts = np.divmod(pairs, max(count, 1))
-        point, costs = np.zeros((2, model.variable_count))
-        usage = np.zeros(len(limits.usage))
-        self._plans = BestPlans(domain, model.functions, point, costs, usage)
-        self._respond = _respond.bind(self._plans, table, shares, np.zeros(count), 1.0)
+        self._plans, self._respond = bound_response(model)
 
         means = load_all(model.functions.bound, np.array([shares @ table, shares @ np.abs(table)]))[:, 0]
         _, _, allowances, usage = model.split(means)

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import polars as pl
@@ -15,10 +15,10 @@ from tightrope.allocate.solvers.selection import obstacle
 from tightrope.allocate.step.engine import Engine
 from tightrope.allocate.step.kinds import ties_rounds
 from tightrope.allocate.step.model import Model
-from tightrope.backtesting.allocate.hindsight import Hindsight, LowerBound, hindsight
+from tightrope.backtesting.allocate.hindsight import Hindsight, LowerBound, bound_response, hindsight
 from tightrope.backtesting.allocate.measures import has_own_optima, measures, own_measures
-from tightrope.backtesting.allocate.schedule import hindsight_in_order, order_matters
-from tightrope.backtesting.allocate.slater import slater
+from tightrope.backtesting.allocate.schedule import bound_curves, hindsight_in_order, order_matters
+from tightrope.backtesting.allocate.slater import bound_cut, slater
 from tightrope.backtesting.periods import count_periods, periods_of
 from tightrope.backtesting.prepared import Progress, Replay, unwatched
 from tightrope.backtesting.result import Result, Yardstick, trace_of
@@ -58,6 +58,16 @@ class AllocateReplay(Replay):
         _check_convex(model, self.table)
         model.check_bounds(self.table.cells, f"{self.table.name}, data row {{row}} (counting from 0): ")
         _check_spacing(problem, self.table)
+
+    @staticmethod
+    def bind_ahead(problem: Problem) -> None:
+        model = Model(problem)
+        engine = Engine(model, new_policy(model))
+        for each in filter(None, (engine, resolving_engine(model, 1), _controller(problem, 1, []))):
+            each.play_rows  # noqa: B018
+        (bound_curves if order_matters(model) else bound_response)(model)
+        if _rests_on_slater(engine.state.policy):
+            bound_cut(model)
 
     def play(
         self,
@@ -230,9 +240,13 @@ def _on_ahead(problem: Problem) -> str | None:
     )
 
 
+def _rests_on_slater(policy: object) -> TypeGuard[Vqb]:
+    return isinstance(policy, Vqb) and policy.schedule == 3
+
+
 def _on_slater(engine: Engine, table: Table, order: Ints) -> list[str]:
     policy = engine.state.policy
-    if not isinstance(policy, Vqb) or policy.schedule != 3:
+    if not _rests_on_slater(policy):
         return []
     units = np.where(policy.units.limits > 0, policy.units.limits, 1.0)
     if (found := slater(engine.model, table.cells, order, units)) is None:

@@ -5,6 +5,7 @@ cost is approached from below, by tangents. If the answer is not whole where it 
 """
 
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import highspy
@@ -37,6 +38,11 @@ def order_matters(model: Model) -> bool:
     return bool(is_special) or any(map(binds_on_the_way, model.problem.constraints.values()))
 
 
+def bound_curves(model: Model) -> Callable[[Floats, Floats], tuple[Floats, Floats]] | None:
+    is_curved = model.curve_kinds or cost_of(model.problem).quadratic is not None
+    return curved_cost(model) if is_curved else None
+
+
 class _Program:
     """An allocation is `lower + scales * column`. A scale is a variable's width, or 1 if it is whole."""
 
@@ -45,8 +51,7 @@ class _Program:
         self._rounds = rounds = rounds_of(model, cells)
         widths, is_whole = rounds.upper - rounds.lower, np.isin(np.arange(model.variable_count), model.whole)
         self._scales = scales = np.where(is_whole | (widths == 0), 1.0, widths)
-        is_curved = model.curve_kinds or cost_of(model.problem).quadratic is not None
-        self._curved = curved_cost(model) if is_curved else None
+        self._curved = bound_curves(model)
         slopes = np.abs(rounds.linear) + (rounds.start_up if rounds.start_up.size else 0.0)
         if self._curved:
             slopes += np.abs(self._curved(cells, rounds.lower + widths / 2)[1])

@@ -4,6 +4,7 @@ VQB's third schedule is proved to keep its violation bounded only if that is abo
 from one round to the next. The margin is found by cutting planes, of which each is the worst round of one account.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,6 +45,10 @@ def _cut(state: _Limits, table: Floats, order: Ints, point: Floats, worst: Float
                     gradients[entry] = tangents.signs[k] * tangents.usage[entry]
 
 
+def bound_cut(model: Model) -> Callable[[Floats, Ints, Floats, Floats, Floats], None]:
+    return _cut.bind(_Limits(model.functions), np.zeros((2, 2)), np.zeros(1, np.int64), *np.zeros((3, 1)))
+
+
 def slater(model: Model, table: Floats, order: Ints, units: Floats) -> Slater | None:
     """With each account in its `units`. None if the problem has no margin by its form, or it cannot be worked out."""
     limits, domain, sets = model.functions.limits, model.domain, sets_of(model.problem)
@@ -61,7 +66,7 @@ def slater(model: Model, table: Floats, order: Ints, units: Floats) -> Slater | 
         add_rows(highs, domain.upper[[first]], domain.upper[[first]], (0, plan[first:last], 1.0))
     every, gradients = np.arange(model.account_count), np.zeros(len(limits.usage))
     accounts, variables = np.repeat(every, np.diff(limits.starts.astype(int))), limits.variables.astype(int)
-    cut = _cut.bind(_Limits(model.functions), table, order, point, units, gradients)
+    cut = bound_cut(model)
     for _ in range(_MOST_CUTS):
         cut(table, order, point, worst := np.full(len(every), -np.inf), gradients)
         best, slopes = max(best, float(-(worst / units).max())), gradients / units[accounts]

@@ -10,10 +10,15 @@ from tightrope.backtesting.result import Result, shortfalls_of, trace_of
 from tightrope.backtesting.rules import Rule
 from tightrope.backtesting.unrated import FEWEST_RATINGS
 from tightrope.jit.state import Floats
+from tightrope.problem import Problem
 
 MOST_ROUNDS = 2_000_000
 """That all the rules may play together, beyond the first two."""
 _ALL_SHOWN, _ALWAYS_TRIED, _MOST_TRIED = 3, 8, 50
+
+
+def as_rule(problem: Problem, **settings: Any) -> Problem:
+    return problem.replace(policy={"name": "random", **settings})
 
 
 def played_rules(replay: Replay, result: Result, means: Floats) -> dict[str, Rule]:
@@ -29,7 +34,7 @@ def played_rules(replay: Replay, result: Result, means: Floats) -> dict[str, Rul
 
     def play(name: str, action: str | None = None, **settings: Any) -> dict[str, Rule]:
         # On a copy, since a replay remembers the policy of its latest run.
-        run = copy(replay).play(problem.replace(policy={"name": "random", **settings}), yardsticks=False)
+        run = copy(replay).play(as_rule(problem, **settings), yardsticks=False)
         trace, scale = trace_of(run), result.rounds / run.rounds
         so_far = np.interp(trace_of(result).rounds, trace.rounds * scale, trace.objective * scale)
         if run.rated is not None and run.rated < FEWEST_RATINGS:

@@ -15,7 +15,7 @@ from tightrope.backtesting.dispatch.leaks import check_leaks
 from tightrope.backtesting.dispatch.partitions import partitions_of, pooled_allowances, pooling
 from tightrope.backtesting.dispatch.projection import numeric_context
 from tightrope.backtesting.dispatch.replay import Feedback, Tape, lay_out_feedback, replay_batches
-from tightrope.backtesting.dispatch.rules import played_rules
+from tightrope.backtesting.dispatch.rules import as_rule, played_rules
 from tightrope.backtesting.dispatch.tally import KeyTally
 from tightrope.backtesting.dispatch.unrated import allowing_for_unrated, fill_and_doubt
 from tightrope.backtesting.outcomes import Outcomes
@@ -38,7 +38,7 @@ from tightrope.problem.derived import accounts_of
 from tightrope.problem.dispatch import can_decline
 from tightrope.rows.fields import RowFormat
 from tightrope.tables.long import LongTable, read_in_batches
-from tightrope.tables.reader import Played, Table, read_table
+from tightrope.tables.reader import Batch, Played, Table, read_table
 from tightrope.types import AccountStatement
 
 _ROWS_PROBED, _CELLS_RANKED = 2_000, 2_000_000
@@ -60,6 +60,15 @@ class DispatchReplay(Replay):
             engine = engine.with_lengths(self.table.lengths)
             _, self.feedback = lay_out_feedback(engine)
         self._check_is_no_log(engine)
+
+    @staticmethod
+    def bind_ahead(problem: Problem) -> None:
+        no_rows = np.zeros(0, np.int64)
+        for engine in (Engine(problem), Engine(as_rule(problem))):
+            row, feedback = lay_out_feedback(engine)
+            replay_batches(engine, feedback, [Batch(np.zeros((0, row.width)), no_rows)], no_rows)
+            if row.directories:
+                engine.calls().read_keys  # noqa: B018
 
     def _check_is_no_log(self, engine: Engine) -> None:
         """Its empty cells would be taken for a random sample, unless the problem says what they stand for."""

@@ -13,7 +13,6 @@ from tightrope.dispatch.engine import Engine
 from tightrope.jit.kernels import Entry, inlined
 from tightrope.jit.state import Floats, Ints
 from tightrope.ledger.extremes import note_extremes
-from tightrope.tables.reader import Table
 
 _STOPS = 300
 """How often, at least, Python looks at the run, and hears Ctrl-C."""
@@ -92,7 +91,8 @@ def _play(state: step.State, tape: LogTape, start: int, stop: int) -> tuple[int,
 def replay_log(
     engine: Engine,
     feedback: Feedback,
-    table: Table,
+    cells: Floats,
+    times: Floats | None,
     log: Log,
     order: Ints,
     random: np.random.Generator | None,
@@ -103,8 +103,8 @@ def replay_log(
     count = len(order)
     rows, options, tickets = np.zeros((3, count), np.int64)
     tape = LogTape(
-        cells=table.cells,
-        times=np.zeros(0) if table.times is None else table.times,
+        cells=cells,
+        times=np.zeros(0) if times is None else times,
         order=order,
         logged=log.actions,
         chances=log.chances,
@@ -121,7 +121,7 @@ def replay_log(
         if status == step.DONE:
             watch(position)
             continue
-        engine.handle_status(status, 0.0 if table.times is None else table.times[order[position]])
+        engine.handle_status(status, 0.0 if times is None else times[order[position]])
         if status == step.NEEDS_ROOM:
             play = _play.bind(engine.state, tape, 0, 0)
     return Rounds(*(entries[: engine.state.ledger.clock[0].rounds] for entries in tape.rounds))  # type: ignore[arg-type]

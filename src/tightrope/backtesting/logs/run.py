@@ -10,10 +10,10 @@ import numpy as np
 from tightrope.backtesting.dispatch import calibration
 from tightrope.backtesting.dispatch.leaks import check_leaks
 from tightrope.backtesting.dispatch.replay import lay_out_feedback
-from tightrope.backtesting.dispatch.rules import played_rules
+from tightrope.backtesting.dispatch.rules import as_rule, played_rules
 from tightrope.backtesting.dispatch.run import _even_allowances, _outcomes, decisions_of_jobs
 from tightrope.backtesting.logs import estimates
-from tightrope.backtesting.logs.reading import ask_for_columns, read_log
+from tightrope.backtesting.logs.reading import Log, ask_for_columns, read_log
 from tightrope.backtesting.logs.replay import Rounds, replay_log
 from tightrope.backtesting.logs.thinning import check_can_be_thinned, thinned
 from tightrope.backtesting.outcomes import Outcomes
@@ -74,6 +74,15 @@ class LogReplay(Replay):
         self.problem, notes = self._with_bounds(problem)
         self.notes += notes
 
+    @staticmethod
+    def bind_ahead(problem: Problem) -> None:
+        check_can_be_thinned(problem)
+        no_rows = np.zeros(0, np.int64)
+        log = Log(no_rows, np.zeros(0), no_rows, 1.0, [])
+        for engine in (Engine(problem), Engine(as_rule(problem))):
+            row, feedback = lay_out_feedback(engine)
+            replay_log(engine, feedback, np.zeros((0, row.width)), None, log, no_rows, None)
+
     def _with_bounds(self, problem: Problem) -> tuple[Problem, list[str]]:
         if not calibration.needs_bounds(problem):
             return problem, []
@@ -101,13 +110,14 @@ class LogReplay(Replay):
         watch: Callable[[int], None] = lambda done: None,
         extremes: Floats | None = None,
     ) -> Rounds:
-        random, table = np.random.default_rng([engine.problem.seed, _ACCEPTANCE_STREAM]), self.table
-        if table.times is not None:
+        random, times = np.random.default_rng([engine.problem.seed, _ACCEPTANCE_STREAM]), self.table.times
+        if times is not None:
             # Rows that have changed places change times too, so that the clock runs as it did.
-            times = table.times.copy()
-            times[order] = table.times[np.sort(order)]
-            table = replace(table, times=times)
-        return replay_log(engine, self.feedback, table, self.log, order, random, watch, extremes)
+            times = times.copy()
+            times[order] = times[np.sort(order)]
+        return replay_log(
+            engine, self.feedback, self.table.cells, times, self.log, order, random, watch, extremes
+        )
 
     def memory_needed(self, rounds: int, rows: int, yardsticks: bool) -> int:
         return _BYTES_A_ROW * rounds
@@ -239,7 +249,9 @@ def _second_opinion(replay: LogReplay, order: Ints) -> Interval | None:
         return None
     # A row that the log says nothing about is not feedback that never came.
     engine = replay.engine(replay.problem.replace(default_reward=None, default_cost=None))
-    rounds = replay_log(engine, replay.feedback, replay.table, replay.log, order, None)
+    rounds = replay_log(
+        engine, replay.feedback, replay.table.cells, replay.table.times, replay.log, order, None
+    )
     values = replay.feedback.sign * estimates.doubly_robust(replay.outcomes, replay.log, rounds)
     return mean_interval(values, np.ones(len(values)))
 

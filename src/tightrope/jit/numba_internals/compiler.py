@@ -1,25 +1,21 @@
-"""Compiles entries to machine code, and turns that into bytes and back.
+"""Compiles an entry: optimised once, with all that it calls, and then as machine code for any level of processor."""
 
-Numba's own disk cache goes by paths and file times, and trusts what it reads. So an entry's machine
-code is taken out as bytes here, for `cache.py` to keep.
-"""
-
-import pickle
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any
 
 import llvmlite
 import numba
 import numpy as np
 from llvmlite.binding import ffi
-from numba.core import event, serialize
-from numba.core.compiler import CompileResult
+from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
+from tightrope.jit.numba_internals import processors, shortcuts
 from tightrope.jit.numba_internals.intermediate import Library, compiler_into, link
+from tightrope.jit.numba_internals.machine_code import MachineCode
 
 # Both are re-entrant. Whoever needs both takes Numba's first.
 NUMBA_LOCK = global_compiler_lock._lock
@@ -42,10 +38,24 @@ _EntryCompiler = compiler_into(_EntryLibrary)
 LEAN: dict[str, Any] = {"_nrt": False, "no_rewrites": True, "no_cfunc_wrapper": True}
 
 
-class MachineCode(Protocol):
-    """A compiled entry. Its `entry_point` works for as long as this object lives."""
+class OptimisedEntry:
+    def __init__(self, compiled: Any) -> None:
+        self._compiled = compiled
+        compiled.library._ensure_finalized()
+        self.can_be_stored = not compiled.library.has_dynamic_globals
+        """False if it holds addresses, which mean nothing to another process."""
 
-    entry_point: Callable[..., Any]
+    def machine_code(self, level: str) -> MachineCode:
+        description = self._compiled.fndesc
+        with NUMBA_LOCK:
+            module = self._compiled.library._final_module.clone()  # Making instructions changes it.
+            return MachineCode(
+                name=description.qualname,
+                object_file=processors.new_target_machine(level).emit_object(module),
+                wrapper_symbol=description.llvm_cpython_wrapper_name,
+                environment_symbol=description.env_name,
+                constants=list(self._compiled.environment.consts),
+            )
 
 
 def is_switched_on() -> bool:
@@ -54,32 +64,23 @@ def is_switched_on() -> bool:
 
 def compile_entry(
     function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any]
-) -> MachineCode:
-    dispatcher = numba.njit(pipeline_class=_EntryCompiler, **options)(function)
-    dispatcher.compile(signature)
-    code: MachineCode = dispatcher.overloads[signature]
-    return code
+) -> OptimisedEntry:
+    with NUMBA_LOCK:
+        # Every pass, in the inner kernels too, would otherwise suit the code to this machine's processor.
+        codegen, machine = cpu_target.target_context.codegen(), processors.OPTIMISED_FOR
+        with (
+            shortcuts.replaced(codegen, "_tm", processors.new_target_machine(machine)),
+            shortcuts.remembering(),
+        ):
+            dispatcher = numba.njit(pipeline_class=_EntryCompiler, **options)(function)
+            dispatcher.compile(signature)
+            return OptimisedEntry(dispatcher.overloads[signature])
 
 
 def toolchain() -> str:
-    """All that shapes machine code, other than the program: versions, settings and the processor."""
+    """All that shapes optimised code, other than the program: versions, settings and the architecture."""
     versions = [sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__]
-    settings = [getattr(numba.config, name) for name in _SETTINGS]
-    with NUMBA_LOCK:
-        return repr([versions, settings, cpu_target.target_context.codegen().magic_tuple()])
-
-
-def to_bytes(code: Any) -> bytes | None:
-    """None for code that holds addresses, which mean nothing to another process."""
-    with NUMBA_LOCK:
-        return None if code.library.has_dynamic_globals else bytes(serialize.dumps(code._reduce()))
-
-
-def from_bytes(stored: bytes) -> MachineCode:
-    with NUMBA_LOCK:
-        cpu_target.target_context.refresh()
-        code: MachineCode = CompileResult._rebuild(cpu_target.target_context, *pickle.loads(stored))
-        return code
+    return repr([versions, [getattr(numba.config, name) for name in _SETTINGS], processors.TRIPLE])
 
 
 def before_each_function(check: Callable[[], None]) -> AbstractContextManager[Any]:

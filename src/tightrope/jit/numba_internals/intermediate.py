@@ -124,7 +124,7 @@ def _declare(function: Any, kernel: IntermediateCode, argument_types: Any, param
 
 
 class Library(JITCodeLibrary):  # type: ignore[misc]
-    """Sets the kernels that it calls aside, where Numba would link each with all of its own callees."""
+    """Makes no machine code, and sets its callees aside, where Numba would link each with all of its own."""
 
     def __init__(self, codegen: Any, name: str) -> None:
         super().__init__(codegen, name)
@@ -143,11 +143,6 @@ class Library(JITCodeLibrary):  # type: ignore[misc]
                 passes, builder = self._codegen._function_pass_manager(opt=1)
                 passes.run(function, builder)
 
-
-class _InnerLibrary(Library):
-    def _optimize_final_module(self) -> None:
-        pass
-
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
         self._finalized = True
@@ -160,11 +155,15 @@ class _InnerLibrary(Library):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
+class _InnerLibrary(Library):
+    def _optimize_final_module(self) -> None:
+        pass
+
+
 def compiler_into(library_class: type[Library]) -> type:
     class IntoLibrary(Compiler):  # type: ignore[misc]
         def compile_extra(self, function: Any) -> Any:
             self.state.library = library_class(self.state.targetctx.codegen(), function.__qualname__)
-            self.state.library.enable_object_caching()
             return super().compile_extra(function)
 
         def define_pipelines(self) -> Any:

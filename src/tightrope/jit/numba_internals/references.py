@@ -20,7 +20,7 @@ from numba.core.types.containers import BaseNamedTuple, BaseTuple
 from numba.core.types.misc import NoneType, Omitted
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
-from numba.np.arrayobj import populate_array
+from numba.np.arrayobj import make_array, populate_array
 
 _WORD = ir.IntType(64)
 _PLAIN_TYPES = (types.Number, types.Boolean, NoneType, types.Array, types.Record, Omitted)
@@ -109,6 +109,8 @@ def _state_type(instance_class: Any, places: tuple[tuple[str, tuple[Any, int]], 
     return StateType(instance_class, dict(places))
 
 
+_array_struct = lru_cache(1024)(make_array)  # It defines a class.
+
 register_model(StateType)(models.OpaqueModel)
 
 
@@ -144,7 +146,7 @@ def _read_field(context: Any, builder: Any, state_type: StateType, block: Any, n
         return cgutils.as_bool_bit(builder, read(0))
     if not isinstance(field_type, types.Array):
         return read(0, context.get_value_type(field_type))
-    array = context.make_array(field_type)(context, builder)
+    array = _array_struct(field_type)(context, builder)
     shape = [read(1 + axis) for axis in range(field_type.ndim)]
     strides = [_WORD(context.get_abi_sizeof(context.get_data_type(field_type.dtype)))]
     for length in reversed(shape[1:]):
