@@ -14,7 +14,8 @@ from msgspec.structs import replace
 from tightrope.dispatch import changes, feedback
 from tightrope.dispatch.accounts import LiveAccounts
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.deciding import ENFORCED, UNREAD
+from tightrope.dispatch.core.deciding import ENFORCED
+from tightrope.dispatch.core.learning import SHORTCUT
 from tightrope.dispatch.core.policy import alarms
 from tightrope.dispatch.core.step import ADMITTED
 from tightrope.dispatch.driver import IN_BATCH, Driver
@@ -175,15 +176,14 @@ class Dispatcher(Driver):
         >>> router.decide().action, router.accounts["spend"].held
         ('a', 2.0)
         """
+        now = wall_clock() if time is None else seconds(time, self._engine.zone)
+        if not explain and type(decision := self._calls.decide(row, time, now, None)) is Decision:
+            return decision
         with self._lock:
-            if self._checkpoint is not None or self._forked:
-                self._get_ready()
-            now = wall_clock() if time is None else seconds(time, self._engine.zone)
-            if self._is_compiled and self._engine.on_wall_clock is (time is None) and not explain:
-                decision = self._calls.decide(row, now, self._issuer, None)
-                if type(decision) is Decision:
-                    return decision if decision.action else self._with_reasons(decision)
-            return self._decide_batch([row], np.array([now]), time is None, explain, "")[0]
+            self._get_ready()
+            decision = self._decide_batch([row], np.array([now]), time is None, explain, "")[0]
+            self._open_shortcut()
+        return decision
 
     def decide_many(
         self, rows: Iterable[Row], *, time: Time | Sequence[Time] | None = None, explain: bool = False
@@ -286,9 +286,8 @@ class Dispatcher(Driver):
         (0.0, 0)
         >>> router.learn(decision.id, reward=1)
         """
-        with self._lock:
-            self._get_ready()
-            self._learn(Feedback(id, None, None, usage), step.AWAIT)
+        if status := self._calls.learn(id, None, None, usage, step.AWAIT, SHORTCUT):
+            self._finish_learning(status, Feedback(id, None, None, usage), step.AWAIT)
 
     def learn(
         self,
@@ -322,12 +321,8 @@ class Dispatcher(Driver):
         """
         if final is not True:
             final = checks.flag("final", final)
-        with self._lock:
-            if self._checkpoint is not None or self._forked:
-                self._get_ready()
-            status = self._calls.learn(id, reward, cost, usage, final, True) if self._is_compiled else UNREAD
-            if status:
-                self._learn_with_help(status, Feedback(id, reward, cost, usage), final)
+        if status := self._calls.learn(id, reward, cost, usage, final, SHORTCUT):
+            self._finish_learning(status, Feedback(id, reward, cost, usage), final)
 
     def learn_many(
         self,

@@ -11,10 +11,11 @@ from msgspec.structs import replace
 
 from tightrope.dispatch import feedback
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.deciding import ENFORCED, OUTSIZED, UNDECIDED, UNREAD
-from tightrope.dispatch.core.learning import HAS_NEWS
+from tightrope.dispatch.core.deciding import UNDECIDED
+from tightrope.dispatch.core.learning import HAS_NEWS, UNWATCHED, WATCHED
+from tightrope.dispatch.core.live import CLOSED, GIVEN_TIMES, ISSUER, MODE, OUTSIZED, UNREAD, WALL_CLOCK
 from tightrope.dispatch.engine import Engine
-from tightrope.dispatch.explanation import declining_limit, explanation
+from tightrope.dispatch.explanation import explanation
 from tightrope.errors import InputError
 from tightrope.jit.state import Floats
 from tightrope.ledger.calendar import seconds
@@ -34,13 +35,31 @@ _Recorded: TypeAlias = tuple[int, int, int]
 
 
 class Driver(LivePolicy[Engine]):
-    """Each method here needs the lock to be held."""
+    """Its methods need the lock to be held, unless they say otherwise."""
+
+    _shortcut = np.zeros(1, np.int64).data
+
+    def _claim(self) -> None:
+        self._shortcut[MODE] = CLOSED
+        super()._claim()
+
+    def _recover(self) -> None:
+        """Every call that takes the lock begins with this."""
+        self._shortcut[MODE] = CLOSED
+        super()._recover()
+
+    def _open_shortcut(self) -> None:
+        """The last thing that a call does before it gives up the lock."""
+        if self._is_compiled:
+            self._shortcut[ISSUER] = self._issuer
+            self._shortcut[MODE] = WALL_CLOCK if self._engine.on_wall_clock else GIVEN_TIMES
 
     def _adopt(self, engine: Engine) -> None:
         # What the two busy calls need, ready to hand. Only a checkpointed call changes the problem.
         calls = engine.calls()
         self._choices, self._is_compiled = (*engine.problem.actions, None), not calls.interruptible
-        self._calls, self._engine = calls, engine
+        self._shortcut[MODE] = CLOSED
+        self._calls, self._engine, self._shortcut = calls, engine, calls.shortcut
 
     def _compile_all(self) -> None:
         self._calls.compile_all()
@@ -92,8 +111,6 @@ class Driver(LivePolicy[Engine]):
             if self._calls.decide_all(table[: done + _ROWS_PER_CALL], times, self._issuer, decisions):
                 at = len(decisions)
                 decisions.append(self._decide(table[at], times.item(at), on_wall_clock, False))
-            elif decisions[-1].action is None:
-                decisions[-1] = self._with_reasons(decisions[-1])
         self._engine.on_wall_clock = on_wall_clock
         return decisions
 
@@ -107,15 +124,10 @@ class Driver(LivePolicy[Engine]):
         while True:
             answer = _NOT_TRIED
             if is_safe or (self._engine.on_wall_clock is on_wall_clock and self._is_compiled):
-                self._calls.state.cells[:] = cells
-                answer = self._calls.decide(None, now, issuer, [1 if explain else 0, watch, option, tag])
+                answer = self._calls.decide(cells, None, now, [issuer, bool(explain), watch, option, tag])
                 if isinstance(answer, Decision):
                     self._engine.on_wall_clock = on_wall_clock
-                    if answer.action and not explain:
-                        return answer
-                    return self._with_reasons(
-                        answer, explain, option - ENFORCED if option >= ENFORCED else None
-                    )
+                    return replace(answer, explanation=explanation(self._engine)) if explain else answer
             if answer == step.NEEDS_ROOM:
                 # It changes no history, and so needs no checkpoint. A replay must not expire what once stayed.
                 self._resize(may_expire=recorded is None)
@@ -129,30 +141,29 @@ class Driver(LivePolicy[Engine]):
                 self._note_jump(now)
                 self._engine.handle_status(answer, now)
 
-    def _with_reasons(self, latest: Decision, explain: bool = False, enforced: int | None = None) -> Decision:
-        return replace(
-            latest,
-            declined_by=None if latest.action else declining_limit(self._engine, enforced),
-            explanation=explanation(self._engine) if explain else None,
-        )
-
     def _resize(self, may_expire: bool = True) -> None:
         engine = copy(self._engine)
         engine.resize(may_expire)
         self._adopt(engine)
 
-    def _learn(self, given: Feedback, then: int) -> None:
-        if status := self._calls.learn(*given, then, True) if self._is_compiled else UNREAD:
-            self._learn_with_help(status, given, then)
+    def _finish_learning(self, status: int, given: Feedback, then: int) -> None:
+        """After the shortcut has answered with this status. It takes the lock."""
+        with self._lock:
+            self._get_ready()
+            if status > step.DONE:
+                self._report(status, given)
+            else:
+                self._learn(given, then)
+            self._open_shortcut()
 
-    def _learn_with_help(self, status: int, given: Feedback, then: int) -> None:
-        """Go on from what the step answered to this feedback."""
-        plain = feedback.made_plain(self._engine.problem, given) if status == UNREAD else given
-        take = partial(self._calls.learn, *plain, then)
+    def _learn(self, given: Feedback, then: int) -> None:
+        plain, status = given, self._calls.learn(*given, then, WATCHED) if self._is_compiled else UNREAD
+        if status == step.DONE:
+            return None
         if status == UNREAD:
-            status = (
-                take(True) if self._is_compiled else self._atomically(partial(take, True), self._stake(plain))
-            )
+            plain = feedback.made_plain(self._engine.problem, given)
+            take = partial(self._calls.learn, *plain, then, WATCHED)
+            status = take() if self._is_compiled else self._atomically(take, self._stake(plain))
         if status == step.NO_ROOM_TO_AWAIT or (
             status == OUTSIZED and step.awaiting_needs_room(self._calls.state)
         ):
@@ -163,9 +174,12 @@ class Driver(LivePolicy[Engine]):
             def settle() -> int:
                 self._note_outsized()
                 # A backtest restores no prices, so bills do only where no honest traffic would.
-                return int(self._minding_slips(partial(take, False), WILD))
+                return int(self._minding_slips(partial(self._calls.learn, *plain, then, UNWATCHED), WILD))
 
             status = self._atomically(settle, self._stake(plain))
+        return self._report(status, given)
+
+    def _report(self, status: int, given: Feedback) -> None:
         if status == step.FLAGGED:
             _log.warning(_OVERRUN, given.id, given.usage)
         elif status == HAS_NEWS:
@@ -174,7 +188,6 @@ class Driver(LivePolicy[Engine]):
             # An id that is still unread is none that a policy gave.
             status = step.NOT_PENDING if status == UNREAD else status
             raise feedback.refusal(self._engine, status, given.id, given.usage)
-        return None
 
     def _stake(self, *batch: Feedback) -> Any:
         return self._engine.at_stake(None, tickets=[parse_id(each.id) for each in batch])

@@ -18,18 +18,6 @@ def _account_name(engine: Engine, k: int) -> str:
     return f"{account.name}[{engine.row.directories[by].names[int(state.cells[cell])]}]"
 
 
-def declining_limit(engine: Engine, recorded: int | None = None) -> str | None:
-    """The account that barred the `recorded` action; or the best one, if the last job had none that fitted."""
-    options = engine.state.options
-    barred, score = options.barred[:-1], (options.estimate - options.priced_usage)[:-1]
-    if recorded is not None:
-        return _account_name(engine, int(barred[recorded]))
-    by_limit = barred >= 0
-    if (barred == ALLOWED).any() or not by_limit.any():
-        return None
-    return _account_name(engine, int(barred[by_limit][score[by_limit].argmax()]))
-
-
 def usage_by_constraint(engine: Engine, option: int) -> dict[str, float]:
     """What an option of the last job would use."""
     job, declines = engine.state.job, option == len(engine.problem.actions)

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial, singledispatch
 from itertools import takewhile
+from types import MethodType
 from typing import Any, NamedTuple, ParamSpec, Protocol, TypeVar, cast
 
 import numpy as np
@@ -113,6 +114,14 @@ def noting_variants() -> Iterator[list[Variant]]:
         _noted.reset(token)
 
 
+class Described:
+    """A state as compiled code gets it. That takes a millisecond to work out, so several entries may share it."""
+
+    def __init__(self, state: Any) -> None:
+        self.state = state
+        self.reference = refer_to(state) if _is_compilable(state) else None
+
+
 class Entry:
     """A kernel that Python calls. Its first parameters are states, which `bind` supplies."""
 
@@ -126,10 +135,12 @@ class Entry:
         The result skips Numba's choice among signatures, which costs more than a step does. So pass it
         only arrays with the examples' element type, number of axes and layout.
         """
-        states = list(takewhile(lambda argument: hasattr(argument, "_fields"), arguments))
-        if not all(map(_is_compilable, states)):
+        leading = takewhile(lambda each: isinstance(each, Described) or hasattr(each, "_fields"), arguments)
+        described = [each if isinstance(each, Described) else Described(each) for each in leading]
+        states = [each.state for each in described]
+        references = [each.reference for each in described if each.reference is not None]
+        if len(references) < len(states):
             return self._interpreted(states)
-        references = [refer_to(state) for state in states]
         signature = (
             *(reference.state_type for reference in references),
             *map(type_of, arguments[len(states) :]),
@@ -146,6 +157,8 @@ class Entry:
             if shelter.compiler_is_lost():
                 return self._interpreted(states)
             shelter.run(partial(self._prepare, signature))
+        if len(references) == 1:  # A method is quicker to call.
+            return MethodType(self._compiled[signature], references[0])
         return partial(self._compiled[signature], *references)
 
     def _interpreted(self, states: list[Any]) -> Callable[..., Any]:

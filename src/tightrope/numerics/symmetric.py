@@ -186,6 +186,12 @@ def add_outer(matrix: Floats, factor: float, vector: Floats, size: int) -> None:
         at += end
 
 
+@inlined
+def add_outer_row(matrix: Floats, factor: float, vector: Floats, row: int) -> None:
+    """One row of `add_outer`, for a vector that is mostly 0."""
+    add_scaled(matrix[row_start(row) :], factor * vector[row], vector, row + 1)
+
+
 @kernel
 def invert(matrix: Floats, size: int, scratch: Floats) -> None:
     """Invert a positive definite matrix in place, by bordering. `scratch` is two vectors."""

@@ -136,7 +136,7 @@ class Reader:
     """Reads rows of one format, with the keys that it has now. One thread may use it at a time."""
 
     def __init__(self, row: RowFormat) -> None:
-        self._row, self._fields, self._directories = row, row.fields, row.directories
+        self.row, self._fields, self._directories = row, row.fields, row.directories
         self._has_array = any(each[:2] == (CONTEXT_ARRAY, "array") for each in self._fields)
         places = records(
             Place,
@@ -163,7 +163,7 @@ class Reader:
         )
 
     def is_for(self, row: RowFormat) -> bool:
-        return row is self._row and row.directories is self._directories
+        return row is self.row and row.directories is self._directories
 
     @cached_property
     def _read_rows(self) -> Callable[[Any, bool, Floats, int], int]:
@@ -186,11 +186,11 @@ class Reader:
         ]
         if self._has_array and row is not None and not isinstance(row, Mapping):
             row = {CONTEXT_ARRAY: row}
-        self._row.read_fields(unread, {} if row is None else row, cells, words.hash_text)
+        self.row.read_fields(unread, {} if row is None else row, cells, words.hash_text)
 
     def read(self, batch: Sequence[Any], label: str = "") -> Floats:
         """A bad row's error begins with `label`, which is given its position."""
-        table, by_field = np.zeros((len(batch), self._row.width)), isinstance(batch, Columns)
+        table, by_field = np.zeros((len(batch), self.row.width)), isinstance(batch, Columns)
         rows = (
             [batch.values[each.column] for each in self._fields]
             if isinstance(batch, Columns)

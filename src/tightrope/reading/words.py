@@ -23,8 +23,8 @@ from tightrope.rows.text import LONGEST_WORD, MOST_CHARACTERS, TEXT_CELLS
 # A character's class. That of a letter or digit in ASCII is its lower case.
 _SEPARATOR, _UNSPACED, _FOREIGN = 0, 1, 128
 _LAST_CLASSED = 0x40000
-_MEMORY_BITS = 16
-_START, _STOP, _FINGERPRINT, _CODE = range(4)
+_MEMORY_BITS = 15
+_SIZE, _LAST, _FINGERPRINT, _CODE = range(4)
 _UNKNOWN = -1
 
 
@@ -35,7 +35,7 @@ class Words(NamedTuple):
     multiplier: int
     """Of the fingerprints. It is random, so that nobody can write two words that share one."""
     remembered: Ints
-    """(place, 2): a fingerprint and its code."""
+    """In each place, the latest two fingerprints and their codes."""
     characters: Characters
     found: Ints
     """(word, 4)"""
@@ -54,7 +54,7 @@ def shared_words() -> Words:
     return Words(
         classes,
         secrets.randbits(63) | 1,
-        np.zeros((2**_MEMORY_BITS, 2), np.int64),
+        np.zeros((2**_MEMORY_BITS, 2, 2), np.int64),
         np.zeros(MOST_CHARACTERS, np.uint32),
         np.zeros((MOST_CHARACTERS + 1, 4), np.int64),
         np.zeros(4 * MOST_CHARACTERS + 2, np.int64),
@@ -74,21 +74,28 @@ def _place(fingerprint: int) -> np.uint64:
 
 @kernel
 def _split(words: Words, size: int, found: Ints) -> int:
-    """Returns the number of words."""
-    count = position = 0
-    while position < size:
-        kind, start = _class_of(words, position), position
-        position += 1
-        if kind == _SEPARATOR:
-            continue
-        fingerprint = int(words.characters[start]) * words.multiplier
-        end = min(start + (1 if kind == _UNSPACED else LONGEST_WORD), size)
-        while position < end and _class_of(words, position) > _UNSPACED:
-            mixed = fingerprint ^ fingerprint >> 32 ^ int(words.characters[np.uint64(position)])
-            fingerprint, position = mixed * words.multiplier, position + 1
-        found[count, _START], found[count, _STOP], found[count, _FINGERPRINT] = start, position, fingerprint
-        count += 1
+    """Returns the number of words. It has no branch, since one would be mispredicted at both ends of each word."""
+    count = fingerprint = 0
+    run = LONGEST_WORD
+    for position in range(size):
+        kind, character = _class_of(words, position), int(words.characters[np.uint64(position)])
+        goes_on = (kind > _UNSPACED) & (run < LONGEST_WORD)
+        fingerprint = (
+            (fingerprint & -int(goes_on)) ^ (kind if character < 128 else character)
+        ) * words.multiplier
+        run = (run & -int(goes_on)) + 1
+        word = found[np.uint64(count - int(goes_on))]
+        word[_SIZE], word[_LAST], word[_FINGERPRINT] = run, position, fingerprint
+        count += int(kind != _SEPARATOR) - int(goes_on)
+        run = run if kind > _UNSPACED else LONGEST_WORD
     return count
+
+
+@inlined
+def _remember(words: Words, fingerprint: int, code: int) -> None:
+    pair = words.remembered[_place(fingerprint)]
+    if pair[0, 0] != fingerprint:
+        pair[1, 0], pair[1, 1], pair[0, 0], pair[0, 1] = pair[0, 0], pair[0, 1], fingerprint, code
 
 
 @kernel
@@ -109,14 +116,15 @@ def _look_up(words: Words, found: Ints) -> bool:
     is_whole = True
     for i in range(len(found)):
         word = found[i]
-        place = words.remembered[_place(word[_FINGERPRINT])]
-        word[_CODE] = place[1]
-        if place[0] != word[_FINGERPRINT]:
-            word[_CODE] = _code_if_ascii(words, word[_START], word[_STOP])
+        pair = words.remembered[_place(word[_FINGERPRINT])]
+        entry = pair[np.uint64(pair[0, 0] != word[_FINGERPRINT])]
+        word[_CODE] = entry[1]
+        if entry[0] != word[_FINGERPRINT]:
+            word[_CODE] = _code_if_ascii(words, word[_LAST] + 1 - word[_SIZE], word[_LAST] + 1)
             if word[_CODE] == _UNKNOWN:
                 is_whole = False
             else:
-                place[0], place[1] = word[_FINGERPRINT], word[_CODE]
+                _remember(words, word[_FINGERPRINT], word[_CODE])
     return is_whole
 
 
@@ -164,8 +172,7 @@ def _find(words: Words, text: Any, found: Ints) -> int:
 @Entry
 def _finish(words: Words, found: Ints, cells: Floats) -> None:
     for i in range(len(found)):
-        place = words.remembered[_place(found[i, _FINGERPRINT])]
-        place[0], place[1] = found[i, _FINGERPRINT], found[i, _CODE]
+        _remember(words, found[i, _FINGERPRINT], found[i, _CODE])
     _add_up(words, found, cells)
 
 
@@ -183,6 +190,7 @@ def hash_text(text: str, cells: Floats) -> None:
     if (count := find(text, found)) < 0:
         raise MemoryError
     for i in (found[:count, _CODE] == _UNKNOWN).nonzero()[0].tolist():
-        found[i, _CODE] = rules.word_code(text[found.item(i, _START) : found.item(i, _STOP)])
+        stop = found.item(i, _LAST) + 1
+        found[i, _CODE] = rules.word_code(text[stop - found.item(i, _SIZE) : stop])
     finish(found[:count], cells)
     return None

@@ -12,6 +12,7 @@ MOST_KEYS = 2_000_000
 """In one column."""
 LONGEST_KEY = 256
 """Characters."""
+_TOO_LONG = 10**LONGEST_KEY
 FIRST_SWEEP = 16_384
 """With fewer keys than this, no idle one is dropped."""
 
@@ -20,7 +21,7 @@ def key_text(value: object, column: str) -> str:
     """A whole number is its digits, so that an id is the same key from a file, a frame or a request."""
     if isinstance(value, float | np.floating) and value.is_integer() and abs(float(value)) < 2**53:
         value = int(value)
-    if isinstance(value, Integral) and not isinstance(value, bool) and abs(int(value)) < 10**LONGEST_KEY:
+    if isinstance(value, int | Integral) and not isinstance(value, bool) and abs(int(value)) < _TOO_LONG:
         return str(int(value))
     if is_empty(value) or (isinstance(value, str) and not value.strip()):
         raise InputError(f"column {column!r} is empty, but each job needs a key there")
@@ -32,7 +33,7 @@ def key_text(value: object, column: str) -> str:
         raise InputError(
             f"column {column!r} has a key of {len(value):,} characters; the most is {LONGEST_KEY}"
         )
-    if any("\ud800" <= character <= "\udfff" for character in value):
+    if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
         raise InputError(f"column {column!r} has a key that is not valid Unicode: {shown(value)}")
     return str(value)
 

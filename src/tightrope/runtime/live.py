@@ -267,6 +267,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._adopt(self._changed(problem))
 
         with self._lock:
+            self._recover()
             self._by_hand(change)
 
     def _by_hand(
@@ -337,7 +338,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._checkpoint = None
 
     def _get_ready(self) -> None:
-        """Before any change. The busy calls skip this unless there is a checkpoint, or has been a fork."""
+        """Before any change. The busy calls may skip this unless there is a checkpoint, or has been a fork."""
         self._recover()
         if self._checkpoint is not None:
             raise RuntimeError(

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from tightrope.dispatch.core import deciding, learning, policy, step
+from tightrope.dispatch.core.live import new_live
 from tightrope.dispatch.core.pending import free_slot
-from tightrope.jit.kernels import Entry, is_compiled
+from tightrope.jit.kernels import Described, Entry, is_compiled
 from tightrope.jit.numba_internals.objects import ANY
 from tightrope.jit.state import Floats, Ints
 from tightrope.ledger import keys
@@ -62,11 +63,12 @@ class Calls:
 
     def __init__(self, state: step.State, problem: Problem, reader: Reader) -> None:
         self.state, self.problem, self.reader = state, problem, reader
+        live = new_live(state, problem, reader.row, reader.state)
+        self._live, self.shortcut = Described(live), live.shortcut.data
         self.interruptible = not is_compiled(state)
         """A step that runs as plain Python can be stopped half way."""
-        self._answers, self._terms = deciding.new_answers(problem), learning.new_terms(problem, state)
-        self.decide = deciding.decide.bind(state, self._answers, reader.state, ANY, 0.0, 0, ANY)
-        self.learn = learning.learn.bind(state, self._terms, ANY, ANY, ANY, ANY, step.END, True)
+        self.decide = deciding.decide.bind(self._live, ANY, ANY, ANY, ANY)
+        self.learn = learning.learn.bind(self._live, ANY, ANY, ANY, ANY, 0, 0)
 
     def compile_all(self) -> None:
         _ = self.cancel, self.expire, self.take_awaiting, self.decide_all, self.learn_all
@@ -75,11 +77,11 @@ class Calls:
 
     @cached_property
     def decide_all(self) -> Callable[[Floats, Floats, int, list[Any]], int]:
-        return deciding.decide_all.bind(self.state, self._answers, np.zeros((1, 1)), np.zeros(1), 0, ANY)
+        return deciding.decide_all.bind(self._live, np.zeros((1, 1)), np.zeros(1), 0, ANY)
 
     @cached_property
     def learn_all(self) -> Callable[[Any, Any, Any, Any, int, Ints], int]:
-        return learning.learn_all.bind(self.state, self._terms, ANY, ANY, ANY, ANY, 0, np.zeros(1, np.int64))
+        return learning.learn_all.bind(self._live, ANY, ANY, ANY, ANY, 0, np.zeros(1, np.int64))
 
     @cached_property
     def cancel(self) -> Callable[[int, int], int]:

@@ -1,14 +1,28 @@
 """A live decision, from the caller's row to the `Decision`, without a return to the interpreter."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 from tightrope.dispatch.core import step
-from tightrope.dispatch.core.options import ALLOWED, first_unaffordable, note_merits
+from tightrope.dispatch.core.live import (
+    CHOICES,
+    DECISION,
+    GIVEN_TIMES,
+    ISSUER,
+    MODE,
+    NONE,
+    OUTSIZED,
+    RANKING,
+    TURN,
+    UNREAD,
+    WALL_CLOCK,
+    Answers,
+    Live,
+)
+from tightrope.dispatch.core.options import ALLOWED, Options, barring_account, first_unaffordable, note_merits
 from tightrope.jit.kernels import Entry, inlined, kernel
 from tightrope.jit.numba_internals.objects import (
-    Characters,
-    Objects,
     append,
+    copy_array,
     element,
     failure,
     integer,
@@ -18,113 +32,104 @@ from tightrope.jit.numba_internals.objects import (
     new_bytes,
     new_float,
     new_integer,
-    objects,
+    new_reference,
+    number,
 )
 from tightrope.jit.state import Floats
 from tightrope.ledger import keys
 from tightrope.numerics.symmetric import copy
-from tightrope.problem import Problem
 from tightrope.reading import ids
-from tightrope.reading.fields import Fields, read_row
-from tightrope.types import Decision, Ranking
-
-# More of what a call returns when Python must act first. Nothing has changed then.
-UNREAD = -4
-OUTSIZED = -5
+from tightrope.reading.fields import read_row
 
 UNDECIDED = -1
 ENFORCED = 2**20
 """Added to a recorded action that is to be declined if a hard limit bars it."""
-_DECISION, _RANKING, _CHOICES, _NONE = range(4)
-
-
-class Answers(NamedTuple):
-    choices: Objects
-    """By option: the action, or None."""
-    constants: Objects
-    id_room: Characters
-
-
-def new_answers(problem: Problem) -> Answers:
-    choices = (*problem.actions, None)
-    return Answers(objects(choices), objects([Decision, Ranking, choices, None]), ids.new_room())
 
 
 @inlined
-def _step(
-    state: step.State, time: float, issuer: int, watch: bool, recorded: int, tag: int
-) -> tuple[int, int]:
-    """Decide the job in `state.cells`. A `recorded` option was taken before, and is booked as it was."""
-    time_before = state.ledger.clock[0].time
-    option = step.propose(state, state.cells, time)
+def _decide(live: Live, time: float, issuer: int, watch: bool, recorded: int, tag: int) -> tuple[int, Any]:
+    """The job in `state.cells`. A `recorded` option was taken before, and is booked as it was.
+
+    Returns DONE and a new `Decision`, or else a status and None.
+    """
+    state, none = live.state, live.answers.constants[NONE]
+    options, time_before = state.options, state.ledger.clock[0].time
+    option, barred_by = step.propose(state, state.cells, time), ALLOWED
     if option < 0:
-        return option, 0
-    state.options.suggested[0] = option
+        return option, none
+    options.suggested[0] = option
     if recorded != UNDECIDED:
         option = recorded % ENFORCED
         barred_by = first_unaffordable(state.job, state.ledger, option) if recorded >= ENFORCED else ALLOWED
         if barred_by != ALLOWED:
-            state.options.barred[option], option = barred_by, len(state.options.merits)
-    note_merits(state.options, option)
+            options.barred[option], option = barred_by, len(options.merits)
+    note_merits(options, option)
     if watch and step.books_outsized(state, option):
         for s in range(len(state.job.key_cells)):
             keys.vacate(state.keys, state.ledger, s)
         state.ledger.clock[0].time = time_before
-        return OUTSIZED, 0
-    return step.commit(state, option, issuer, tag), option
+        return OUTSIZED, none
+    ticket = step.commit(state, option, issuer, tag)
+    if option == len(options.merits) and barred_by == ALLOWED:
+        barred_by = barring_account(options)
+    key = none
+    for s in range(len(state.job.key_cells)):
+        if state.keys.seats[s].account == barred_by:
+            key = element(live.answers.keys[s], int(state.cells[state.job.key_cells[s]]))
+    return step.DONE, _new_decision(live.answers, options, issuer, ticket, option, barred_by, key)
 
 
 @kernel
 def _new_decision(
-    answers: Answers, issuer: int, ticket: int, option: int, chance: float, merits: Floats
+    answers: Answers, options: Options, issuer: int, ticket: int, option: int, barred_by: int, key: Any
 ) -> Any:
+    """Only its last call can start the garbage collector, and with it other code. By then all has been read."""
     constants = answers.constants
-    packed = new_bytes(merits)
-    ranking = made(constants[_RANKING], (packed,), (packed, constants[_CHOICES]))
-    id, probability = ids.new_id(answers.id_room, issuer, ticket), new_float(chance)
-    none = constants[_NONE]
-    fields = id, answers.choices[option], probability, none, none, ranking, none, none
-    return made(constants[_DECISION], (id, probability, ranking), fields)
+    none, packed = constants[NONE], new_bytes(options.merits)
+    ranking = made(constants[RANKING], (packed,), (packed, constants[CHOICES]))
+    id, probability = ids.new_id(answers.id_room, issuer, ticket), new_float(options.probability[option])
+    limit = new_reference(none) if barred_by == ALLOWED else made(answers.namers[barred_by], (), (key,))
+    fields = id, answers.choices[option], probability, limit, none, ranking, none, none
+    return made(constants[DECISION], (id, probability, limit, ranking), fields)
 
 
 @Entry
-def decide(
-    state: step.State, answers: Answers, fields: Fields, row: Any, time: float, issuer: int, orders: Any
-) -> Any:
-    """A `Decision` without its reasons, or else a status.
+def decide(live: Live, row: Any, given: Any, time: Any, orders: Any) -> Any:
+    """A `Decision` without its explanation, or else a status. The time was `given`, unless that is None.
 
-    `orders` is None for an ordinary job. For one that is already in `state.cells`, it lists whether to explain,
-    whether to watch for outsized amounts, the recorded option and the ticket's tag.
+    With no `orders` this is the shortcut. Otherwise `row` is the job's cells, and they list the issuer, whether to
+    explain, whether to watch for outsized amounts, the recorded option and the ticket's tag.
     """
-    explain, watch, recorded, tag = False, True, UNDECIDED, step.ADMITTED
-    if not is_none(orders):
-        explain, watch = integer(element(orders, 0)) != 0, integer(element(orders, 1)) != 0
-        recorded, tag = integer(element(orders, 2)), integer(element(orders, 3))
-    elif not read_row(fields, row, state.cells):
-        return new_integer(UNREAD)
-    options = state.options
-    options.explaining[0] = explain
-    ticket, option = _step(state, time, issuer, watch, recorded, tag)
-    if ticket < 0:
-        return new_integer(ticket)
-    return _new_decision(answers, issuer, ticket, option, options.probability[option], options.merits)
+    shortcut, cells = live.shortcut, live.state.cells
+    shortcut[TURN] = turn = shortcut[TURN] + 1
+    issuer, explain, watch, recorded, tag = shortcut[ISSUER], False, True, UNDECIDED, step.ADMITTED
+    if is_none(orders):
+        mode = WALL_CLOCK if is_none(given) else GIVEN_TIMES
+        is_read = shortcut[MODE] == mode and read_row(live.fields, row, cells)
+        if not is_read or shortcut[MODE] != mode or shortcut[TURN] != turn:
+            return new_integer(UNREAD)
+    else:
+        copy_array(row, live.fields.example[0], cells)
+        issuer, recorded, tag = (
+            integer(element(orders, 0)),
+            integer(element(orders, 3)),
+            integer(element(orders, 4)),
+        )
+        explain, watch = integer(element(orders, 1)) != 0, integer(element(orders, 2)) != 0
+    live.state.options.explaining[0] = explain
+    status, decision = _decide(live, number(time), issuer, watch, recorded, tag)
+    return decision if status == step.DONE else new_integer(status)
 
 
 @Entry
-def decide_all(
-    state: step.State, answers: Answers, table: Floats, times: Floats, issuer: int, decisions: Any
-) -> Any:
-    """Add to `decisions`, until one declines or Python must act. Returns DONE, or the status."""
-    options = state.options
-    options.explaining[0] = False
+def decide_all(live: Live, table: Floats, times: Floats, issuer: int, decisions: Any) -> Any:
+    """Add to `decisions` until Python must act. Returns DONE, or the status."""
+    live.state.options.explaining[0] = False
     for i in range(length(decisions), len(table)):
-        copy(state.cells, table[i])
-        ticket, option = _step(state, times[i], issuer, True, UNDECIDED, step.ADMITTED)
-        if ticket < 0:
-            return new_integer(ticket)
-        decision = _new_decision(answers, issuer, ticket, option, options.probability[option], options.merits)
+        copy(live.state.cells, table[i])
+        status, decision = _decide(live, times[i], issuer, True, UNDECIDED, step.ADMITTED)
+        if status != step.DONE:
+            return new_integer(status)
         if not append(decisions, decision):
             return failure(decisions)
-        if option == len(options.merits):
-            break
     return new_integer(step.DONE)

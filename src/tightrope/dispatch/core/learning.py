@@ -4,17 +4,13 @@ Only plain, sound feedback is read here. `dispatch.feedback` reads the rest, and
 """
 
 import math
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from tightrope.dispatch.core import policy, step
-from tightrope.dispatch.core.deciding import OUTSIZED, UNREAD
+from tightrope.dispatch.core.live import CLOSED, MODE, OUTSIZED, TURN, UNREAD, Live, Terms
 from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.jit.kernels import Entry, inlined, kernel
 from tightrope.jit.numba_internals.objects import (
-    Characters,
-    Objects,
     element,
     is_dict,
     is_missing,
@@ -22,36 +18,19 @@ from tightrope.jit.numba_internals.objects import (
     item,
     length,
     number,
-    objects,
 )
 from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.ledger.sizes import known_scale
-from tightrope.problem import Problem
+from tightrope.numerics.symmetric import copy
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.reading import ids
 
 HAS_NEWS = 2
 """The feedback was taken, and the policy has something to log."""
+SHORTCUT, WATCHED, UNWATCHED = range(3)
+"""How feedback comes: without the lock; with it; or with it, after its outsized amounts have been noted."""
 _ALONE = -1
 """The position of feedback that is not in lists."""
-
-
-class Terms(NamedTuple):
-    minimises: bool
-    constraints: Objects
-    late: Flags
-    id_room: Characters
-    least_scales: Floats
-    batches: Ints
-    """One number."""
-    named_in: Ints
-    """By slot, pending and then awaiting: the latest batch that had its decision."""
-
-
-def new_terms(problem: Problem, state: step.State) -> Terms:
-    names, accounts = objects(problem.constraints), len(state.ledger.accounts)
-    marks = np.zeros(1, np.int64), np.zeros(len(state.pending.slots) + len(state.awaiting.slots), np.int64)
-    return Terms(problem.cost is not None, names, state.job.late, ids.new_room(), np.zeros(accounts), *marks)
 
 
 @inlined
@@ -68,44 +47,46 @@ def _amount(value: Any) -> float:
     return amount if abs(amount) <= LARGEST_NUMBER else math.inf
 
 
+@kernel
+def _read(terms: Terms, late: Flags, reward: Any, cost: Any, usage: Any, position: int) -> float:
+    """Fill `terms.amounts`, and return what the policy is to maximise: infinity if anything is left unread."""
+    goal, other = (cost, reward) if terms.minimises else (reward, cost)
+    amounts, found, has_usage = terms.amounts, 0, is_dict(usage)
+    for c in range(len(amounts)):
+        amounts[c] = math.nan
+        if has_usage and late[c]:
+            given = item(usage, terms.constraints[c])
+            if not is_missing(given):
+                amounts[c] = _amount(_at(given, position))
+                found += amounts[c] != math.inf
+    amount = _amount(_at(goal, position))
+    is_read = is_none(_at(other, position)) and (found == length(usage) if has_usage else is_none(usage))
+    if not is_read or amount == math.inf:
+        return math.inf
+    return -amount if terms.minimises else amount
+
+
 @inlined
 def _clear(reported: Floats) -> None:
     for c in range(len(reported)):
         reported[c] = math.nan
 
 
-@kernel
-def _read(terms: Terms, reported: Floats, reward: Any, cost: Any, usage: Any, position: int) -> float:
-    """Fill `reported`, and return what the policy is to maximise: infinity if anything is left unread."""
-    goal, other = (cost, reward) if terms.minimises else (reward, cost)
-    is_read = is_none(_at(other, position)) and (is_none(usage) or is_dict(usage))
-    _clear(reported)
-    if is_read and not is_none(usage):
-        found = 0
-        for c in range(len(reported)):
-            given = item(usage, terms.constraints[c])
-            if terms.late[c] and not is_missing(given):
-                reported[c] = _amount(_at(given, position))
-                found += reported[c] != math.inf
-        is_read = found == length(usage)
-    amount = _amount(_at(goal, position))
-    if not is_read or amount == math.inf:
-        return math.inf
-    return -amount if terms.minimises else amount
-
-
 @Entry
-def learn(
-    state: step.State, terms: Terms, id: Any, reward: Any, cost: Any, usage: Any, then: int, watch: bool
-) -> int:
-    ticket, issuer = ids.read_id(terms.id_room, id)
-    signed = _read(terms, state.reported, reward, cost, usage, _ALONE)
-    if ticket == ids.NO_TICKET or signed == math.inf:
-        _clear(state.reported)
+def learn(live: Live, id: Any, reward: Any, cost: Any, usage: Any, then: int, how: int) -> int:
+    state, terms, shortcut = live.state, live.terms, live.shortcut
+    if how == SHORTCUT and shortcut[MODE] == CLOSED:
         return UNREAD
+    shortcut[TURN] = turn = shortcut[TURN] + 1
+    ticket, issuer = ids.read_id(terms.id_room, id)
+    signed = _read(terms, state.job.late, reward, cost, usage, _ALONE)
+    is_overtaken = how == SHORTCUT and (shortcut[MODE] == CLOSED or shortcut[TURN] != turn)
+    if ticket == ids.NO_TICKET or signed == math.inf or is_overtaken:
+        return UNREAD
+    copy(state.reported, terms.amounts)
     if (
-        watch
-        and not is_none(usage)
+        how != UNWATCHED
+        and is_dict(usage)
         and step.settles_outsized(state, find_slot(state.pending, ticket, issuer))
     ):
         _clear(state.reported)
@@ -115,50 +96,44 @@ def learn(
 
 
 @inlined
-def _is_moot(reported: Floats, ticket: int) -> bool:
+def _is_moot(amounts: Floats, ticket: int) -> bool:
     is_moot = ticket % 2**TAG_BITS == 0
-    for c in range(len(reported)):
-        is_moot = is_moot and math.isnan(reported[c])
+    for c in range(len(amounts)):
+        is_moot = is_moot and math.isnan(amounts[c])
     return bool(is_moot)
 
 
-@Entry
-def learn_all(
-    state: step.State,
-    terms: Terms,
-    names: Any,
-    rewards: Any,
-    costs: Any,
-    usage: Any,
-    then: int,
-    statuses: Ints,
-) -> int:
-    """All of it, or none if any needs Python. The lists must be as long as `statuses`."""
-    terms.batches[0] += 1
-    for k in range(len(terms.least_scales)):
-        terms.least_scales[k] = known_scale(state.ledger.accounts[k])
-    for i in range(len(statuses)):
-        ticket, issuer = ids.read_id(terms.id_room, element(names, i))
-        is_read = _read(terms, state.reported, rewards, costs, usage, i) != math.inf
-        if (
-            ticket == ids.NO_TICKET
-            or not is_read
-            or not (_is_moot(state.reported, ticket) or _is_ordinary(state, terms, ticket, issuer, then))
-        ):
-            _clear(state.reported)
-            return UNREAD
-    for i in range(len(statuses)):
-        ticket, issuer = ids.read_id(terms.id_room, element(names, i))
-        signed = _read(terms, state.reported, rewards, costs, usage, i)
-        statuses[i] = step.learn(state, ticket, issuer, signed, then)
-    return HAS_NEWS if policy.has_news(state.policy) else step.DONE
-
-
 @inlined
-def _is_ordinary(state: step.State, terms: Terms, ticket: int, issuer: int, then: int) -> bool:
+def _is_ordinary(live: Live, ticket: int, issuer: int, then: int) -> bool:
+    state, named_in, turn = live.state, live.terms.named_in, live.shortcut[TURN]
     if step.check_feedback(state, ticket, issuer, then) != step.DONE:
         return False
     slot = find_slot(state.pending, ticket, issuer)
     mark = slot if slot != NO_SLOT else len(state.pending.slots) + find_slot(state.awaiting, ticket, issuer)
-    is_repeated, terms.named_in[mark] = terms.named_in[mark] == terms.batches[0], terms.batches[0]
-    return not is_repeated and not step.may_settle_outsized(state, slot, terms.least_scales)
+    is_repeated, named_in[mark] = named_in[mark] == turn, turn
+    return not is_repeated and not step.may_settle_outsized(state, slot, live.terms.least_scales)
+
+
+@Entry
+def learn_all(live: Live, names: Any, rewards: Any, costs: Any, usage: Any, then: int, statuses: Ints) -> int:
+    """All of it, or none if any needs Python. The lists must be as long as `statuses`."""
+    state, terms = live.state, live.terms
+    live.shortcut[TURN] += 1
+    for k in range(len(terms.least_scales)):
+        terms.least_scales[k] = known_scale(state.ledger.accounts[k])
+    for i in range(len(statuses)):
+        ticket, issuer = ids.read_id(terms.id_room, element(names, i))
+        is_read = (
+            _read(terms, state.job.late, rewards, costs, usage, i) != math.inf and ticket != ids.NO_TICKET
+        )
+        copy(state.reported, terms.amounts)
+        is_taken = is_read and (_is_moot(terms.amounts, ticket) or _is_ordinary(live, ticket, issuer, then))
+        _clear(state.reported)
+        if not is_taken:
+            return UNREAD
+    for i in range(len(statuses)):
+        ticket, issuer = ids.read_id(terms.id_room, element(names, i))
+        signed = _read(terms, state.job.late, rewards, costs, usage, i)
+        copy(state.reported, terms.amounts)
+        statuses[i] = step.learn(state, ticket, issuer, signed, then)
+    return HAS_NEWS if policy.has_news(state.policy) else step.DONE

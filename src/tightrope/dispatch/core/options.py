@@ -86,6 +86,19 @@ def first_unaffordable(job: Job, ledger: Ledger, action: int) -> int:
     return ALLOWED
 
 
+@kernel
+def barring_account(options: Options) -> int:
+    """If no action fitted, the account that barred the best of them; else ALLOWED."""
+    account, best = ALLOWED, -math.inf
+    for action in range(len(options.merits)):
+        merit, barred = options.estimate[action] - options.priced_usage[action], int(options.barred[action])
+        if barred == ALLOWED:
+            return ALLOWED
+        if barred != NOT_OFFERED and (account == ALLOWED or merit > best):
+            account, best = barred, merit
+    return account
+
+
 @inlined
 def note_merits(options: Options, taken: int) -> None:
     """A fall-back is no time to explore, so the bonus is left out."""

@@ -14,6 +14,7 @@ import numpy as np
 from tightrope.dispatch.core.awaiting import SKETCH as SKETCH
 from tightrope.dispatch.core.awaiting import cells_in_fold, sketch_signs
 from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.numba_internals.lanes import WIDTH, load, multiply_add, splat, store
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.numerics.symmetric import add_scaled, clear, dot, set_scaled, vectors
 from tightrope.persistence.parts import stored
@@ -94,12 +95,11 @@ def read(embeddings: Embeddings, context: Floats, column: int, features: Floats)
     blank = (
         math.nan if is_empty(embeddings, context, column) or embeddings.spreads[column].rows < 2.0 else 0.0
     )
-    for i in range(SKETCH):
-        features[i] = blank
-    for start in range(0, width, SKETCH):
-        cells, signs = direction[start:width], embeddings.signs[start:]
-        for i in range(min(SKETCH, len(cells))):
-            features[i] += signs[i] * cells[i]
+    for fold in range(0, SKETCH, WIDTH):
+        sums = splat(blank)
+        for start in range(fold, width, SKETCH):
+            sums = multiply_add(load(embeddings.signs, start), load(direction, start), sums)
+        store(features, fold, sums)
     features[SKETCH] = blank + _prediction(embeddings, embeddings.shared_weights[column], column)
 
 

@@ -163,11 +163,25 @@ def leaf_of(forest: Forest, slot: int, row: Floats) -> int:
 
 @kernel
 def find_leaves(forest: Forest) -> int:
-    """Returns the number of trees."""
-    trees = 0
-    for slot in range(len(forest.is_grown)):
+    """Returns the number of trees. All go down a level together, so that the processor waits for none of them."""
+    nodes: Any = forest.nodes
+    reached, row, trees, descending = forest.reached, forest.row, 0, True
+    for slot in range(len(reached)):
+        reached[slot] = 0
+    while descending:
+        descending = False
+        for slot in range(len(reached)):
+            if forest.is_grown[slot]:
+                node = nodes[slot, np.uint64(reached[slot])]
+                is_inner = node.left != 0
+                cell = row[np.uint64(node.index * is_inner)]
+                reached[slot] += (
+                    node.left + 1 - goes_left(cell, node.low, node.high) - reached[slot]
+                ) * is_inner
+                descending |= is_inner
+    for slot in range(len(reached)):
         if forest.is_grown[slot]:
-            forest.reached[slot] = leaf_of(forest, slot, forest.row)
+            reached[slot] = nodes[slot, np.uint64(reached[slot])].index
             trees += 1
     return trees
 

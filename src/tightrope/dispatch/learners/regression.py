@@ -15,6 +15,7 @@ from tightrope.jit.kernels import inlined, kernel
 from tightrope.jit.state import Flags, Floats, Kept, Records, records
 from tightrope.numerics.symmetric import (
     add_outer,
+    add_outer_row,
     add_scaled,
     dot,
     matrices,
@@ -107,7 +108,10 @@ def update(
     error = value - dot(features.standard, weights, size)
     add_scaled(weights, step * error, gain, size)
     add_outer(regression.inverse[outcome, action], -step, gain, size)
-    add_outer(regression.gram[outcome, action], weight, features.raw, size)
+    gram = regression.gram[outcome, action]
+    add_outer(gram, weight, features.raw, features.head_size)
+    for i in range(features.lengths[1]):
+        add_outer_row(gram, weight, features.raw, features.tail[i])
     add_scaled(regression.moments[outcome, action], weight * value, features.raw, size)
     if seen.weight > 0.0:
         fit.weight += weight

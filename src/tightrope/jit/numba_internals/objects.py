@@ -272,6 +272,11 @@ def new_bytes(numbers: Floats) -> Any:
     return numbers.tobytes()
 
 
+@_compiled_as(OBJECT, lambda code, value: (code.call("Py_IncRef", ir.VoidType(), value), value)[1])
+def new_reference(value: Any) -> Any:
+    return value
+
+
 @_c_function("PyFloat_FromDouble", OBJECT)
 def new_float(value: float) -> Any:
     return float(value)
@@ -299,7 +304,7 @@ def _emit_made(code: _Code, kind: Any, new: Any, arguments: Any) -> Any:
 
 @_compiled_as(OBJECT, _emit_made)
 def made(kind: Any, new: tuple[Any, ...], arguments: tuple[Any, ...]) -> Any:
-    """A *new* instance of a class that is written in C. `new` are those of its arguments that are new."""
+    """The *new* result of a class or function that is written in C. `new` are those arguments that are new."""
     return kind(*arguments)
 
 
