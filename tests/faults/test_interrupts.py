@@ -82,7 +82,7 @@ def test_feedback_that_was_interrupted_does_not_reach_the_next_decision():
 def test_a_handler_may_save_in_the_middle_of_a_batch_but_not_change_it(tmp_path, monkeypatch):
     router = budgeted()
     router.decide(time=NOW)
-    decide = router._decide
+    decide = router._decide  # It takes the jobs for which the table must grow, which is half way.
 
     def with_handler(*arguments):
         router.save(tmp_path / "state")
