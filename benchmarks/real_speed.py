@@ -8,10 +8,12 @@ for predicting and learning.
 import logging
 import random
 from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import polars as pl
@@ -37,13 +39,16 @@ class Traffic:
             for row in table.iter_rows(named=True)
         ]
 
-    def with_interactions(self) -> "Traffic":
-        """Made-up rewards, in which the best model turns on the subject and the length together."""
-        draw, actions = random.Random(0).random, self.problem.actions
+    def with_additive_rewards(self) -> "Traffic":
+        """The real rewards open the forest's gate. These are drawn at each model's real rate in the row's subject."""
+        draw, rates = random.Random(0).random, defaultdict(list)
         for row, outcomes in zip(self.rows, self.outcomes, strict=True):
-            best = actions[(len(row["subject"]) + (row["tokens_in_est"] > 140)) % 2 * 3 + 1]
-            for action in actions:
-                outcomes[action] = int(draw() < (0.8 if action == best else 0.3)), outcomes[action][1]
+            for action in self.problem.actions:
+                rates[row["subject"], action].append(outcomes[action][0])
+        means = {pair: fmean(rewards) for pair, rewards in rates.items()}
+        for row, outcomes in zip(self.rows, self.outcomes, strict=True):
+            for action in self.problem.actions:
+                outcomes[action] = int(draw() < means[row["subject"], action]), outcomes[action][1]
         return self
 
     def router(self, learner: str, text: bool = False, keys: bool = False) -> tr.Dispatcher:

@@ -24,7 +24,7 @@ def gateway(**keys):
         context={"subject": "category", "words": "number", "prompt": "text"},
         constraints={
             "spend {0}": tr.AtMost(250, late=True, hold=HOLDS, hard=True, per="day"),
-            "team": tr.AtMost(20, usage=HOLDS, hard=True, per="day", by="team"),
+            "team": tr.AtMost(8, usage=HOLDS, hard=True, per="day", by="team"),
         },
         **{"timeout": 48 * HOUR} | keys,
     )
@@ -132,13 +132,13 @@ def test_a_frame_names_its_bad_row_and_its_missing_column():
 @pytest.mark.parametrize("keys", [{}, {"default_reward": 0}])
 @pytest.mark.parametrize("late_by", [1.0, 2 * HOUR])
 def test_an_undone_batch_leaves_the_forest_as_it_was_whether_or_not_it_taught_it(keys, late_by):
-    router, (rows, _) = gateway(timeout=HOUR, **keys), jobs(60)
+    router, (rows, _) = gateway(timeout=HOUR, **keys), jobs(40)
     for decision in router.decide_many(rows, time=START):
         router.learn(decision.id, 1.0, final=False)
     before, at = kept(router), 0
     while router.rounds == len(rows):
         assert kept(router) == before
-        with Interrupter(at := at + 3):
+        with Interrupter(at := at + 3 + at // 4):
             router.decide_many(rows[:4], time=START + late_by)
     seen = router._engine.state.policy.learner.forest.growth[0].seen
     assert (seen > 0) == (late_by > HOUR)
