@@ -23,7 +23,7 @@ from tightrope.rows.text import LONGEST_WORD, MOST_CHARACTERS, TEXT_CELLS
 # A character's class. That of a letter or digit in ASCII is its lower case.
 _SEPARATOR, _UNSPACED, _FOREIGN = 0, 1, 128
 _LAST_CLASSED = 0x40000
-_MEMORY_BITS = 15
+_MEMORY_BITS = 16
 _SIZE, _LAST, _FINGERPRINT, _CODE = range(4)
 _UNKNOWN = -1
 

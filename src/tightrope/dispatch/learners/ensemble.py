@@ -106,7 +106,7 @@ def _learn(
         linear = value - error
         error = gate.learn(model.gate[0], error, fine - linear, coarse - linear, model.ridge.memory)
     tended = min(TREES if model.gate[0].is_awake else SCOUTS, len(model.forest.is_grown) - 1)
-    growing.tend(model.forest, model.workspace, tended)
+    growing.tend(model.forest, model.workspace, tended, model.gate[0].is_awake)
     return error
 
 

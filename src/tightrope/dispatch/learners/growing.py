@@ -42,6 +42,8 @@ _SMALLEST_SPLIT, _WORTH_TWO_DRAWS, _SAMPLE = 8, 64, 1024
 """In rows of a node."""
 _WORK, _LATER_WORK = 70, 40
 """For each tree and observation: while the ring fills, and from then on."""
+_PATIENCE, _IDLE_WORK = 1024, 12.0
+"""After so many observations, a forest that is of no use gets less and less work: what it could still find is small."""
 _WORK_OF_A_NODE = 60
 _REGROWTH = 8
 """A tree is not grown again before one part in so many of the rows is new."""
@@ -77,10 +79,13 @@ def new_workspace(actions: int) -> Workspace:
 
 
 @kernel
-def tend(forest: Forest, space: Workspace, trees: int) -> None:
+def tend(forest: Forest, space: Workspace, trees: int, is_of_use: bool) -> None:
     """Do one observation's share of keeping so many trees fresh."""
     growth = forest.growth[0]
-    growth.credit += trees * (_WORK if growth.seen <= forest.most_rows else _LATER_WORK)
+    work = float(_WORK if growth.seen <= forest.most_rows else _LATER_WORK)
+    growth.credit += trees * (
+        work if is_of_use else min(work, max(_WORK * _PATIENCE / growth.seen, _IDLE_WORK))
+    )
     while growth.credit > 0.0:
         if growth.branches:
             growth.credit -= _grow_branch(forest, space)
