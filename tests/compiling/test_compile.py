@@ -14,7 +14,7 @@ from benchmarks.service.processes import Server
 from benchmarks.starting import as_processor, python, read_only_copy, runnable_levels
 from tests.compiling import uses
 from tightrope.jit import cache, kernels, shelter
-from tightrope.jit.numba_internals.processors import LEVELS
+from tightrope.jit.numba_internals.processors import LEVELS, own_level
 from tightrope.precompiling import needs_of
 from tightrope.research.scenarios import catalogue
 
@@ -36,15 +36,17 @@ def test_nothing_compiles_afterwards(tmp_path, monkeypatch):
         again = python("-m", "tightrope", "compile", *paths, folder=tmp_path, **variables)
         assert f"0 compiled, and {len(names)} already" in again.stdout
 
-        outcomes = []
+        outcomes = {}
         for level in runnable_levels():
             done = python(uses.__file__, *paths, folder=tmp_path, **variables, **as_processor(level))
             assert done.stderr == ""
-            outcomes.append(json.loads(done.stdout))
-        for outcome in outcomes[1:]:
-            for found, expected in zip(outcome, outcomes[0], strict=True):
-                assert found["made"] == pytest.approx(expected["made"])
-                assert found["total"] == pytest.approx(expected["total"])
+            outcomes[level] = json.loads(done.stdout)
+        routed, bought = outcomes[own_level()]
+        for level, (other_routed, other_bought) in outcomes.items():
+            assert other_bought["made"] == pytest.approx(bought["made"])
+            assert other_bought["total"] == pytest.approx(bought["total"])
+            # Without a fused multiply-add the last bits differ, which can turn a tie between actions.
+            assert other_routed == routed or level == "x86-64"
 
         for name, value in (variables | {"TIGHTROPE_QUIET": ""}).items():
             monkeypatch.setenv(name, str(value))

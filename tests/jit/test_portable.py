@@ -125,6 +125,35 @@ def test_it_can_be_silenced(tmp_path, silencing):
     assert (done.stdout, done.stderr) == ("116\n", "")
 
 
+@pytest.mark.skipif(os.name != "posix", reason="it needs signals")
+def test_ctrl_c_between_two_levels_starts_no_further_one(folder, tmp_path):  # noqa: F811
+    script = """
+import time
+from tightrope.jit import cache, shelter, stock
+from tightrope.jit.kernels import noting_variants
+with noting_variants() as variants:
+    entry.bind(Tiny(3))
+store = cache.store_entry
+
+def store_and_interrupt(path, code):
+    store(path, code)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    while not threading.current_thread().abandoned:
+        time.sleep(0.01)
+
+cache.store_entry = store_and_interrupt
+signal.signal(signal.SIGINT, signal.default_int_handler)
+try:
+    stock.add(*variants, stock.missing_files(*variants))
+except KeyboardInterrupt:
+    shelter._stop_compiling()
+    while shelter._under_way:
+        time.sleep(0.01)
+"""
+    python("-c", START + script, write_tiny(tmp_path / "tiny"))
+    assert len(list(folder.glob("*.nbc"))) == 1
+
+
 def test_the_shortcuts_change_no_code_and_leave_numba_as_it_was(monkeypatch):
     def instructions():
         module = variant_of(squared, Row(np.ones(9)), 8).optimised()._compiled.library._final_module

@@ -9,8 +9,10 @@ run each, so a difference under 5% is noise). With all of them it compiles in 1.
 - `intermediate`, no machine code for inner kernels: 2.1 s to compile without it.
 - `intermediate.make_callable`, one compile of a kernel for all its callers, and `compiler.LEAN`, no reference counts:
   no difference on this kernel. They are for the deep calls of a whole step, where they are not measured.
-- `compiler.to_bytes`, `from_bytes` and `toolchain`: a correct cache. Numba's own goes on running old code after an
-  edit to a kernel in another file.
+- `machine_code` and `compiler.toolchain`: a correct cache. Numba's own goes on running old code after an edit to a
+  kernel in another file. Loading without setting up the compiler also halves a warm start.
+- `processors`: a cache that serves other machines.
+- `shortcuts`: about a tenth of a whole policy's first compile.
 - The two locks and `before_each_function`: a compile that survives a fork and Ctrl-C.
 
 Numba's lower bound is the first version with LLVM's new pass manager, which `intermediate` calls. Its upper bound is

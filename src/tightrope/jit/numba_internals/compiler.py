@@ -1,8 +1,8 @@
 """Compiles an entry: optimised once, with all that it calls, and then as machine code for any level of processor."""
 
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite
@@ -15,7 +15,7 @@ from numba.core.registry import cpu_target
 
 from tightrope.jit.numba_internals import processors, shortcuts
 from tightrope.jit.numba_internals.intermediate import Library, compiler_into, link
-from tightrope.jit.numba_internals.machine_code import MachineCode
+from tightrope.jit.numba_internals.machine_code import STEP, MachineCode, step
 
 # Both are re-entrant. Whoever needs both takes Numba's first.
 NUMBA_LOCK = global_compiler_lock._lock
@@ -47,7 +47,7 @@ class OptimisedEntry:
 
     def machine_code(self, level: str) -> MachineCode:
         description = self._compiled.fndesc
-        with NUMBA_LOCK:
+        with step():
             module = self._compiled.library._final_module.clone()  # Making instructions changes it.
             return MachineCode(
                 name=description.qualname,
@@ -83,8 +83,9 @@ def toolchain() -> str:
     return repr([versions, [getattr(numba.config, name) for name in _SETTINGS], processors.TRIPLE])
 
 
-def before_each_function(check: Callable[[], None]) -> AbstractContextManager[Any]:
-    """Call `check` whenever Numba starts on a function: a point at which an exception does no harm."""
+@contextmanager
+def before_each_function(check: Callable[[], None]) -> Iterator[None]:
+    """Call `check` whenever work on a function starts, under Numba's lock. An exception there does no harm."""
 
     class Listener(event.Listener):  # type: ignore[misc]
         def on_start(self, event: object) -> None:
@@ -93,5 +94,5 @@ def before_each_function(check: Callable[[], None]) -> AbstractContextManager[An
         def on_end(self, event: object) -> None:
             pass
 
-    listening: AbstractContextManager[Any] = event.install_listener("numba:compile", Listener())
-    return listening
+    with event.install_listener("numba:compile", Listener()), event.install_listener(STEP, Listener()):
+        yield

@@ -7,19 +7,29 @@ before it loads anything, which takes as long as all the rest of a start.
 import ctypes
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 import numba
 from numba import _dynfunc
-from numba.core import serialize
+from numba.core import event, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.environment import Environment
 from numba.core.registry import cpu_target
 from numba.core.runtime import rtsys
 
 from tightrope.jit.numba_internals.processors import new_target_machine, own_level
+
+STEP = "tightrope:step"
+
+
+@contextmanager
+def step() -> Iterator[None]:
+    """Around work for LLVM that no compile of a function includes. `before_each_function` hears of it too."""
+    with global_compiler_lock, event.trigger_event(STEP):
+        yield
 
 
 class MachineCode(NamedTuple):
@@ -44,7 +54,7 @@ def from_bytes(stored: bytes) -> MachineCode:
 
 def load(code: MachineCode) -> Callable[..., Any]:
     """Each entry gets a linker of its own, since those from different processes may use the same symbols."""
-    with global_compiler_lock:
+    with step():
         rtsys.initialize(cpu_target.target_context)  # These two tell LLVM where Numba's C helpers are.
         linker = llvm.create_mcjit_compiler(
             llvm.parse_assembly(""),

@@ -10,6 +10,7 @@ from typing import Any
 
 from numba.core import types
 from numba.core.registry import cpu_target
+from numba.core.types.containers import BaseTuple
 
 _OPERANDS = (types.Number, types.Boolean, types.Array)
 
@@ -54,6 +55,6 @@ def _for_operators(resolve: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _is_plain(operand: Any) -> bool:
-    if isinstance(operand, types.BaseTuple):
+    if isinstance(operand, BaseTuple):
         return all(map(_is_plain, operand.types))
     return isinstance(operand, _OPERANDS)
