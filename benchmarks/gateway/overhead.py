@@ -62,7 +62,7 @@ def main() -> bool:
         flushes = []
         for _ in range(TURNS):
             for name, share in SHARES.items():
-                ours.set(url=service.url, share=share, when_away="refuse")
+                ours.set(url=service.url, share=share, when_unavailable="refuse")
                 turn = [
                     [_milliseconds(web, each, n) for each in (plain, ours)]
                     for n in range(_WARMING + REQUESTS)

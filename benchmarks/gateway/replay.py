@@ -167,7 +167,7 @@ def through_the_proxy(work: Workload, rated: float) -> np.ndarray:
         listener = listening("127.0.0.1", 0)
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"
         started.enter_context(_serving(folder / "gateway.toml", clock, listener))
-        proxy.start(url=url, share=1, when_away="refuse", timeout=60)
+        proxy.start(url=url, share=1, when_unavailable="refuse", timeout=60)
         chosen = asyncio.run(_send(work, proxy, url, rated, clock))
         with tr.Client(url, "gateway") as ledger:
             wait_until(lambda: not ledger.pending, 60)

@@ -55,7 +55,7 @@ def test_spend_and_prices(audit):
         price = {"tokens_in": read, "tokens_out": written, "misfit": 0}
         assert found["models"][model]["price"] == pytest.approx(price, abs=1e-9)
         cost = (read * READ.sum() + written * WRITTEN.sum()) / 1e6
-        assert found["models"][model]["same_tokens"] == pytest.approx(cost)
+        assert found["models"][model]["same_tokens_cost"] == pytest.approx(cost)
     assert found["budgets"] == []
     assert "nothing is said of quality" in found["notes"][-1]
 

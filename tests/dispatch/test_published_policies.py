@@ -357,3 +357,14 @@ def test_a_problem_of_another_kind_is_refused_with_the_reason(name, keys, reason
 def test_a_live_run_says_which_setting_is_wrong(policy, message):
     with pytest.raises(tr.InputError, match=message):
         tr.Dispatcher(ACTIONS, constraints=cases.spend(), **SHARED, policy=policy)
+
+
+def test_a_policy_that_learns_no_usage_keeps_its_model_through_a_change_of_limit():
+    limit = tr.AtMost(1, late=True, hold=1)
+    router = tr.Dispatcher(["a", "b"], constraints={"spend": limit}, policy="linucb")
+    for _ in range(30):
+        decision = router.decide()
+        router.learn(decision.id, float(decision.action == "b"), usage={"spend": 0.5})
+    before = router.decide(explain=True).explanation["b"].estimate
+    router.set_limit("spend", 2)
+    assert router.decide(explain=True).explanation["b"].estimate == before > 0.9

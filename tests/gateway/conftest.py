@@ -38,7 +38,7 @@ class Gateway:
         )
 
     def set(self, **settings):
-        usual = {"url": self.service.url, "share": 1, "when_away": "refuse", "timeout": 30}
+        usual = {"url": self.service.url, "share": 1, "when_unavailable": "refuse", "timeout": 30}
         self.proxy.set(**usual | settings)
 
     def arguments(self, team, budget="", model="chat", history=(), extra=(), stream=False, **orders):

@@ -203,7 +203,7 @@ def test_a_model_can_be_added_later_and_no_prompt_is_stored(gateway, team):
 
 @pytest.mark.parametrize("share", [1, 0])
 def test_trap_5_bills_wait_for_the_service_and_arrive_once(gateway, team, share):
-    gateway.set(when_away="cheapest", share=share)
+    gateway.set(when_unavailable="cheapest", share=share)
     with gateway.ask(team, stream=True, fail=["stall"]).parse() as chunks:
         next(chunks)
         gateway.wait_until(lambda: gateway.account(team))
@@ -241,7 +241,7 @@ def test_a_request_that_waits_for_the_service_holds_up_no_other(gateway, team):
 
 
 def test_the_queue_is_bounded(gateway, team):
-    gateway.set(when_away="cheapest", max_queued=4, timeout=1)
+    gateway.set(when_unavailable="cheapest", max_queued=4, timeout=1)
     with gateway.frozen():
         endings = gateway.ask_at_once([{"team": team}] * 12, together=1)
     assert endings[0] == 200

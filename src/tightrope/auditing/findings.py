@@ -71,7 +71,7 @@ def _models(requests: pl.DataFrame, answered: pl.DataFrame) -> dict[str, dict[st
         quality = quality_of(own, scale)
         models[name] = model | {
             "price": price and price._asdict(),
-            "same_tokens": price and price.cost(answered),
+            "same_tokens_cost": price and price.cost(answered),
             "rated": len(own),
             "biased_rating": quality and quality._asdict(),
         }

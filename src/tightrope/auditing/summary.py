@@ -96,7 +96,9 @@ def _budgets(found: Findings) -> Section:
 
 
 def _prices(found: Findings) -> Section:
-    priced = sorted((model["same_tokens"], name) for name, model in found["models"].items() if model["price"])
+    priced = sorted(
+        (model["same_tokens_cost"], name) for name, model in found["models"].items() if model["price"]
+    )
     if not priced:
         return
     answered, rows, rough = found["answered"], [], []

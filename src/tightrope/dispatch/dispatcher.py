@@ -177,8 +177,8 @@ class Dispatcher(Driver):
         ('a', 2.0)
         """
         now = wall_clock() if time is None else seconds(time, self._engine.zone)
-        if not explain and type(decision := self._calls.decide(row, time, now, None)) is Decision:
-            return decision
+        if not explain and type(answer := self._decide_step(row, time, now, None)) is Decision:
+            return answer
         with self._lock:
             self._get_ready()
             decision = self._decide_batch([row], np.array([now]), time is None, explain, "")[0]
@@ -286,7 +286,7 @@ class Dispatcher(Driver):
         (0.0, 0)
         >>> router.learn(decision.id, reward=1)
         """
-        if status := self._calls.learn(id, None, None, usage, step.AWAIT, SHORTCUT):
+        if status := self._learn_step(id, None, None, usage, step.AWAIT, SHORTCUT):
             self._finish_learning(status, Feedback(id, None, None, usage), step.AWAIT)
 
     def learn(
@@ -321,7 +321,7 @@ class Dispatcher(Driver):
         """
         if final is not True:
             final = checks.flag("final", final)
-        if status := self._calls.learn(id, reward, cost, usage, final, SHORTCUT):
+        if status := self._learn_step(id, reward, cost, usage, final, SHORTCUT):
             self._finish_learning(status, Feedback(id, reward, cost, usage), final)
 
     def learn_many(

@@ -59,6 +59,7 @@ class Driver(LivePolicy[Engine]):
         calls = engine.calls()
         self._choices, self._is_compiled = (*engine.problem.actions, None), not calls.interruptible
         self._shortcut[MODE] = CLOSED
+        self._decide_step, self._learn_step = calls.decide, calls.learn
         self._calls, self._engine, self._shortcut = calls, engine, calls.shortcut
 
     def _compile_all(self) -> None:
@@ -122,24 +123,25 @@ class Driver(LivePolicy[Engine]):
         # A policy of the user's own must be asked only once, and has no prices that could be restored.
         watch, is_safe = not self._engine.problem.policy.own, self._checkpoint is not None
         while True:
-            answer = _NOT_TRIED
+            status = _NOT_TRIED
             if is_safe or (self._engine.on_wall_clock is on_wall_clock and self._is_compiled):
-                answer = self._calls.decide(cells, None, now, [issuer, bool(explain), watch, option, tag])
+                answer = self._decide_step(cells, None, now, [issuer, bool(explain), watch, option, tag])
                 if isinstance(answer, Decision):
                     self._engine.on_wall_clock = on_wall_clock
                     return replace(answer, explanation=explanation(self._engine)) if explain else answer
-            if answer == step.NEEDS_ROOM:
+                status = answer
+            if status == step.NEEDS_ROOM:
                 # It changes no history, and so needs no checkpoint. A replay must not expire what once stayed.
                 self._resize(may_expire=recorded is None)
             elif not is_safe:
                 again = partial(self._decide, cells, now, on_wall_clock, explain, recorded)
                 return self._atomically(again, self._engine.at_stake(now, cells[None]))
-            elif answer == OUTSIZED:
+            elif status == OUTSIZED:
                 self._note_outsized()
                 watch = False
             else:
                 self._note_jump(now)
-                self._engine.handle_status(answer, now)
+                self._engine.handle_status(status, now)
 
     def _resize(self, may_expire: bool = True) -> None:
         engine = copy(self._engine)
@@ -157,12 +159,12 @@ class Driver(LivePolicy[Engine]):
             self._open_shortcut()
 
     def _learn(self, given: Feedback, then: int) -> None:
-        plain, status = given, self._calls.learn(*given, then, WATCHED) if self._is_compiled else UNREAD
+        plain, status = given, self._learn_step(*given, then, WATCHED) if self._is_compiled else UNREAD
         if status == step.DONE:
             return None
         if status == UNREAD:
             plain = feedback.made_plain(self._engine.problem, given)
-            take = partial(self._calls.learn, *plain, then, WATCHED)
+            take = partial(self._learn_step, *plain, then, WATCHED)
             status = take() if self._is_compiled else self._atomically(take, self._stake(plain))
         if status == step.NO_ROOM_TO_AWAIT or (
             status == OUTSIZED and step.awaiting_needs_room(self._calls.state)
@@ -174,7 +176,7 @@ class Driver(LivePolicy[Engine]):
             def settle() -> int:
                 self._note_outsized()
                 # A backtest restores no prices, so bills do only where no honest traffic would.
-                return int(self._minding_slips(partial(self._calls.learn, *plain, then, UNWATCHED), WILD))
+                return int(self._minding_slips(partial(self._learn_step, *plain, then, UNWATCHED), WILD))
 
             status = self._atomically(settle, self._stake(plain))
         return self._report(status, given)

@@ -116,4 +116,11 @@ def carry_over(
         pairs = [moves.get(axis, same) for axis, same in zip(axes, in_place, strict=False)] + in_place[
             len(axes) :
         ]
-        target[np.ix_(*(pair[1] for pair in pairs))] = source[np.ix_(*(pair[0] for pair in pairs))]
+        # A state may have just the first entries of an axis, as a model of the reward alone has of the outcomes.
+        there = [
+            (was < source.shape[axis]) & (now < target.shape[axis]) for axis, (was, now) in enumerate(pairs)
+        ]
+        old_places, new_places = (
+            [pair[side][kept] for pair, kept in zip(pairs, there, strict=True)] for side in (0, 1)
+        )
+        target[np.ix_(*new_places)] = source[np.ix_(*old_places)]

@@ -114,7 +114,7 @@ class Routing:
             pass
         else:
             await self._decline(request, job, declined)
-        if self._settings.when_away == "refuse" or request.is_judge or self._books.is_full:
+        if self._settings.when_unavailable == "refuse" or request.is_judge or self._books.is_full:
             request.refusal = RefusedError(
                 503, "tightrope cannot check this request's budgets; try again soon"
             )

@@ -27,7 +27,7 @@ class Settings(Struct, frozen=True):
     team_budget: _Dollars = 100.0
     key_budget: _Dollars = 100.0
     user_budget: _Dollars = 100.0
-    when_away: Literal["cheapest", "refuse"] = "cheapest"
+    when_unavailable: Literal["cheapest", "refuse"] = "cheapest"
     timeout: Annotated[float, Meta(gt=0, le=600)] = 2.0
     max_queued: Annotated[int, Meta(ge=1)] = 100_000
     judge: JudgeSettings | None = None

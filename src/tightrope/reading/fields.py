@@ -176,7 +176,7 @@ class Reader:
         return start
 
     def compile_all(self) -> None:
-        _ = self._read_rows, any(each.kind == "text" for each in self._fields) and words.entries()
+        _ = self._read_rows, words.entries()
 
     def _finish(self, row: Any, cells: Floats) -> None:
         unread = [

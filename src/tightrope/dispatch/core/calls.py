@@ -17,6 +17,7 @@ from tightrope.ledger import keys
 from tightrope.ledger.statements import write_figures
 from tightrope.problem import Problem
 from tightrope.reading.fields import Reader
+from tightrope.types import Decision
 
 
 @Entry
@@ -59,7 +60,7 @@ def _take_awaiting(state: step.State, slots: Ints) -> None:
 
 
 class Calls:
-    """The entry points, bound to one state. The rarer ones compile on first use."""
+    """The entry points, bound to one state. Each compiles on first use."""
 
     def __init__(self, state: step.State, problem: Problem, reader: Reader) -> None:
         self.state, self.problem, self.reader = state, problem, reader
@@ -67,13 +68,18 @@ class Calls:
         self._live, self.shortcut = Described(live), live.shortcut.data
         self.interruptible = not is_compiled(state)
         """A step that runs as plain Python can be stopped half way."""
-        self.decide = deciding.decide.bind(self._live, ANY, ANY, ANY, ANY)
-        self.learn = learning.learn.bind(self._live, ANY, ANY, ANY, ANY, 0, 0)
 
     def compile_all(self) -> None:
-        _ = self.cancel, self.expire, self.take_awaiting, self.decide_all, self.learn_all
-        _ = len(self.state.keys.seats) and self.read_keys
+        _ = self.cancel, self.expire, self.take_awaiting, self.decide_all, self.learn_all, self.read_keys
         self.reader.compile_all()
+
+    @cached_property
+    def decide(self) -> Callable[[Any, Any, float, list[int] | None], Decision | int]:
+        return deciding.decide.bind(self._live, ANY, ANY, ANY, ANY)
+
+    @cached_property
+    def learn(self) -> Callable[[Any, Any, Any, Any, int, int], int]:
+        return learning.learn.bind(self._live, ANY, ANY, ANY, ANY, 0, 0)
 
     @cached_property
     def decide_all(self) -> Callable[[Floats, Floats, int, list[Any]], int]:
