@@ -101,7 +101,7 @@ def test_every_entry_that_other_kinds_of_problem_call_is_foreseen(name, rounds, 
 def test_a_problem_with_no_outcomes_is_compiled_for_live_use():
     needs = needs_of(tr.Problem("dispatch", actions=["a", "b"]))
     assert "a backtest needs reward or cost" in needs.no_backtest
-    assert {"_decide", "_learn", "_learn_offline"} <= {each.function.__name__ for each in needs.variants}
+    assert {"decide", "learn", "_learn_offline"} <= {each.function.__name__ for each in needs.variants}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import random
 import signal
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -114,3 +115,38 @@ def test_a_policy_that_raises_leaves_an_allocators_round_open():
     Fragile.fails = False
     planner.learn(decision.id)
     assert (planner.rounds, planner.accounts["cap"].used) == (1, 1)
+
+
+def test_a_batch_of_feedback_that_was_interrupted_does_not_bill_what_expires_next():
+    router = tr.Dispatcher(["a"], constraints={"spend": tr.AtMost(5, late=True, hold=2)}, timeout=60)
+    for at in range(1, 150, 3):
+        ids = [each.id for each in router.decide_many([{}] * 3, time=NOW + 200 * at)]
+        with Interrupter(at):
+            router.learn_many(ids[:1], usage={"spend": [Decimal("0.5")]})
+        used, waiting = router.accounts["spend"].used, router.pending
+        router.advance(NOW + 200 * at + 100)
+        assert router.accounts["spend"].used == used + 2 * waiting
+
+
+def test_a_handler_that_decides_at_any_point_of_a_call_is_refused_or_charges_the_right_keys():
+    router = tr.Dispatcher(["a"], constraints={"team": tr.AtMost(5, usage=1, by="team")})
+    admitted, refused = 0, 0
+    for at in range(1, 60):
+        events = iter(range(1, 10**6))
+
+        def handler(*_, at=at, events=events):
+            nonlocal admitted, refused
+            if next(events) == at:
+                try:
+                    admitted += router.decide({"team": "handler"}).action is not None
+                except RuntimeError:
+                    refused += 1
+
+        sys.setprofile(handler)
+        try:
+            router.decide({"team": f"new {at}"})
+        finally:
+            sys.setprofile(None)
+    used = {name: account.used for name, account in router.accounts.items()}
+    assert used == {"team[handler]": admitted} | {f"team[new {at}]": 1 for at in range(1, 60)}
+    assert refused

@@ -46,6 +46,10 @@ ODD = [
         np.int64(3),
         np.True_,
         np.str_("a"),
+        np.uint64(2**63),
+        np.float16("inf"),
+        np.float32("nan"),
+        np.int64(7),
         {},
         (1, 2),
         [],
@@ -77,7 +81,7 @@ def outcome(read, *arguments):
 
 def plainly(row_format, row):
     cells = np.zeros(row_format.width)
-    row_format.read_fields(row_format.fields, row, cells)
+    row_format.read(row, cells)
     return cells
 
 
@@ -87,8 +91,7 @@ def test_every_odd_value_in_every_kind_of_column(kind):
     first, second = (Engine(problem).with_lengths({"x": 2}) for _ in range(2))
     rows = [{"x": value, "team": "t"} for value in ODD]
     for row in [
-        *rows,
-        *rows,
+        *rows * 3,
         {},
         {"X": 1, "team": "t"},
         OrderedDict(rows[4]),
@@ -113,6 +116,7 @@ def test_what_is_plain_or_has_been_seen_never_reaches_python(monkeypatch):
         {"n": 1, "c": "law", "t": "Déjà vu", "v": [1.0, 2], "team": "search"},
         {"n": None, "c": 7, "t": "words never seen", "v": np.ones(2), "team": "search"},
         {"n": np.float64(2), "c": None, "t": None, "v": None, "team": "search"},
+        OrderedDict(n=np.int32(2), c=np.int64(3), t="", v=np.ones(2, np.float32), team=17),
     ]
     for row in rows * 2:
         router.learn(router.decide(row).id, 1, usage={"s": 1})
@@ -120,7 +124,7 @@ def test_what_is_plain_or_has_been_seen_never_reaches_python(monkeypatch):
     for row in [*rows, rows[0] | {"t": "Other English, déjà"}]:
         router.learn(router.decide(row).id, 0.5, usage={"s": 1})
     monkeypatch.undo()
-    assert (router.rounds, router.accounts["s[search]"].used) == (10, 10)
+    assert (router.rounds, router.accounts["s[search]"].used) == (13, 10)
 
 
 @given(st.integers(0, 2**48 - 1), st.integers(1, 2**63 - 1))
@@ -179,3 +183,9 @@ def test_no_object_is_leaked_or_let_go_too_often():
         assert tracemalloc.get_traced_memory()[0] - size < 20_000
     finally:
         tracemalloc.stop()
+
+
+def test_a_row_of_numbers_alone_may_hold_whatever_turns_into_a_float():
+    router = tr.Dispatcher(["a"], constraints={"c": tr.AtMost(9, usage="n")})
+    router.decide({"n": np.array(3.0)})
+    assert router.accounts["c"].used == 3

@@ -80,7 +80,7 @@ class DispatchControl(Control[Dispatcher]):
             raise InputError(f"decision {id} does not follow from the ones before it")
         if (engine := policy._engine).unsized:
             policy._adopt(engine := engine.fitting([row]))
-        (cells,) = engine.reader().read([row])
+        cells = engine.reader().read_one(row)
         policy._decide(cells, time, False, False, (issuer, policy._choices.index(action), tag))
 
     @property
@@ -194,13 +194,13 @@ class DispatchControl(Control[Dispatcher]):
 
     def learn_together(self, batch: Sequence[Feedback], final: bool) -> None:
         policy = self.policy
-        with policy._lock:
+        with policy._lock_to_change():
             policy._get_ready()
             if not policy._learn_if_plain(FeedbackLists.of(batch), final):
                 policy._learn_together(batch, final)
 
     def replace_engine(self, make: Callable[[Engine], Engine]) -> None:
         """Go on with what `make` returns. It must leave the engine that it gets as it was."""
-        with self.policy._lock:
+        with self.policy._lock_to_change():
             self.policy._get_ready()
             self.policy._adopt(make(self.policy._engine))

@@ -179,9 +179,9 @@ class Dispatcher(Driver):
         now = wall_clock() if time is None else seconds(time, self._engine.zone)
         if not explain and type(answer := self._decide_step(row, time, now, None)) is Decision:
             return answer
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
-            decision = self._decide_batch([row], np.array([now]), time is None, explain, "")[0]
+            decision = self._decide_row(row, now, time is None, explain)
             self._open_shortcut()
         return decision
 
@@ -208,7 +208,7 @@ class Dispatcher(Driver):
         batch = arguments.as_batch(rows, self._engine.row.columns)
         is_each = isinstance(time, Iterable) and not isinstance(time, str)
         each = arguments.as_list("time", time, len(batch)) if is_each else [time]
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             given = [wall_clock()] if time is None else self._in_seconds(each, IN_BATCH if is_each else "")
             return self._decide_batch(batch, np.full(len(batch), given), time is None, explain)
@@ -250,12 +250,12 @@ class Dispatcher(Driver):
         chance = math.nan if probability is None else checks.number("probability", probability, most=1)
         if chance <= 0:
             raise InputError(f"probability must be above 0, not {probability}")
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             option = self._choices.index(checks.choice("action", action, self._engine.problem.actions))
             recorded = self._issuer, option + ENFORCED * checks.flag("enforce", enforce), ADMITTED
             now = wall_clock() if time is None else seconds(time, self._engine.zone)
-            (decision,) = self._decide_batch([row], np.array([now]), time is None, explain, "", recorded)
+            decision = self._decide_row(row, now, time is None, explain, recorded)
             suggested = int(self._engine.state.options.suggested[0])
             return replace(
                 decision,
@@ -356,7 +356,7 @@ class Dispatcher(Driver):
         0.75
         """
         lists, final = arguments.feedback_lists(ids, reward, cost, usage), checks.flag("final", final)
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             if not self._learn_if_plain(lists, final):
                 self._learn_together(lists.by_decision(), final)
@@ -377,7 +377,7 @@ class Dispatcher(Driver):
         >>> router.accounts["spend"].held
         0.0
         """
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             undo = partial(self._calls.cancel, *parse_id(id))
             if self._engine.restore_points or self._calls.interruptible:
@@ -388,6 +388,7 @@ class Dispatcher(Driver):
                 status = undo()
             if status != step.DONE and not feedback.is_moot(id, None):
                 raise feedback.refusal(self._engine, status, id, None)
+            self._open_shortcut()
 
     def advance(self, time: Time | None = None) -> None:
         """Let time pass without a job: open the periods that have begun, and expire what is overdue.
@@ -430,7 +431,7 @@ class Dispatcher(Driver):
         >>> list(router.accounts)
         []
         """
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             self._adopt(changes.without_key(self._engine, account))
 

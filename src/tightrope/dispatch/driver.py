@@ -78,6 +78,14 @@ class Driver(LivePolicy[Engine]):
         engine = self._engine.fitting(batch)
         return engine, engine.reader().read(batch, label)
 
+    def _decide_row(
+        self, row: Any, now: float, on_wall_clock: bool, explain: bool, recorded: _Recorded | None = None
+    ) -> Decision:
+        engine = self._engine
+        if engine.unsized or (engine.row.directories and engine.row.is_crowded()):
+            return self._decide_batch([row], np.array([now]), on_wall_clock, explain, "", recorded)[0]
+        return self._decide(self._calls.reader.read_one(row), now, on_wall_clock, explain, recorded)
+
     def _decide_batch(
         self,
         batch: Sequence[Any],
@@ -150,7 +158,7 @@ class Driver(LivePolicy[Engine]):
 
     def _finish_learning(self, status: int, given: Feedback, then: int) -> None:
         """After the shortcut has answered with this status. It takes the lock."""
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             if status > step.DONE:
                 self._report(status, given)

@@ -105,7 +105,7 @@ def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
         id, usage = given.id, given.usage
         try:
             made_plain(engine.problem, given)
-            if parse_id(id) in seen:
+            if parse_id(id) in seen and not _declined(id):
                 raise InputError(f"decision {id} is in the batch twice")
             seen.add(parse_id(id))
             state.reported[:] = reported_usage(engine.problem, usage or {})

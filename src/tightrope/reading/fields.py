@@ -4,8 +4,10 @@ Any other value is only marked as unread. `RowFormat` then reads it, and says wh
 """
 
 import math
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from itertools import compress
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
@@ -16,7 +18,9 @@ from tightrope.jit.numba_internals.objects import (
     ANY,
     Objects,
     class_of,
+    converted,
     copy_array,
+    copy_narrow_array,
     element,
     is_dict,
     is_list,
@@ -28,7 +32,7 @@ from tightrope.jit.numba_internals.objects import (
     number,
     objects,
 )
-from tightrope.jit.state import Flags, Floats, Records, records
+from tightrope.jit.state import Flags, Floats, Ints, Records, records
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.reading import words
 from tightrope.reading.words import Words
@@ -38,6 +42,15 @@ from tightrope.rows.fields import FieldKind, RowFormat
 _KINDS = get_args(FieldKind)
 _NUMBER, _FLAG, _CATEGORY, _ARRAY, _TEXT, _KEY = map(
     _KINDS.index, ("number", "flag", "category", "array", "text", "key")
+)
+
+
+FLOATS, _NARROW_FLOATS, _NUMBER_CLASSES, _DICT_CLASSES = range(4)
+_CONSTANTS = (
+    np.zeros(1),
+    np.zeros(1, np.float32),
+    dict.fromkeys(np.dtype(code).type for code in f"?ef{np.typecodes['AllInteger']}"),
+    dict.fromkeys([OrderedDict, defaultdict]),
 )
 
 
@@ -53,14 +66,31 @@ class Fields(NamedTuple):
     places: Records[Place]
     columns: Objects
     known: Objects
-    """By field: a key column's numbers, or a category's codes by the class of the value."""
+    """By field and by the class of a value: a key column's numbers, or a category's codes."""
     unread: Flags
     """By field, in the row last read."""
     takes_arrays: bool
     """May a row be just the numbers of its one field?"""
-    example: Objects
-    """One array of floats."""
+    constants: Objects
     words: Words
+    turn: Ints
+    """Counts the calls. Looking in a dict may run a key's own `__eq__`, and with it another thread. A call that has
+    been overtaken in that way must write nothing more."""
+
+
+@inlined
+def take_turn(fields: Fields) -> int:
+    fields.turn[0] += 1
+    return int(fields.turn[0])
+
+
+@inlined
+def plain_number(fields: Fields, value: Any) -> float:
+    """Infinity, unless it is a number of Python's or of NumPy's."""
+    amount = number(value)
+    if amount == math.inf and not is_missing(item(fields.constants[_NUMBER_CLASSES], class_of(value))):
+        return converted(value)
+    return amount
 
 
 @inlined
@@ -77,7 +107,10 @@ def _read_numbers(fields: Fields, place: Place, value: Any, cells: Floats) -> bo
     if is_list(value) and length(value) == len(cells):
         for i in range(len(cells)):
             cells[i] = number(element(value, i))
-    elif not copy_array(value, fields.example[0], cells):
+    elif not (
+        copy_array(value, fields.constants[FLOATS], cells)
+        or copy_narrow_array(value, fields.constants[_NARROW_FLOATS], cells)
+    ):
         return False
     return _are_in_range(cells, place.kind == _ARRAY and place.optional)
 
@@ -88,18 +121,17 @@ def _read_value(fields: Fields, f: int, value: Any, cells: Floats) -> bool:
     if is_missing(value):
         return False
     if place.kind in (_CATEGORY, _KEY):
-        known = fields.known[f] if place.kind == _KEY else item(fields.known[f], class_of(value))
-        if is_missing(known) or (place.kind == _KEY and not is_text(value)):
-            return False
-        code = item(known, value)
-        cells[place.start] = math.nan if is_missing(code) else number(code)
+        known = item(fields.known[f], class_of(value))
+        code = known if is_missing(known) else item(known, value)
+        if not is_missing(code):
+            cells[place.start] = number(code)
         return not is_missing(code)
     if is_none(value):
         for i in range(place.start, place.stop):
             cells[i] = math.nan
         return place.optional and place.kind != _FLAG
     if place.kind in (_NUMBER, _FLAG):
-        cells[place.start] = amount = number(value)
+        cells[place.start] = amount = plain_number(fields, value)
         is_empty = math.isnan(amount) and place.optional and place.kind == _NUMBER
         return is_empty or place.least <= amount <= LARGEST_NUMBER
     if place.kind == _TEXT:
@@ -110,11 +142,16 @@ def _read_value(fields: Fields, f: int, value: Any, cells: Floats) -> bool:
 @kernel
 def read_row(fields: Fields, row: Any, cells: Floats) -> bool:
     """Returns whether all of it was read."""
+    turn = take_turn(fields)
     if fields.takes_arrays and not is_dict(row) and _read_numbers(fields, fields.places[0], row, cells):
         return True
-    is_whole = is_dict(row) or is_none(row)
+    has_names = is_dict(row) or not is_missing(item(fields.constants[_DICT_CLASSES], class_of(row)))
+    is_whole = has_names or is_none(row)
     for f in range(len(fields.places)):
-        is_read = is_dict(row) and _read_value(fields, f, item(row, fields.columns[f]), cells)
+        value = item(row, fields.columns[f]) if has_names else row
+        if fields.turn[0] != turn:
+            return False
+        is_read = has_names and _read_value(fields, f, value, cells)
         fields.unread[f], is_whole = not is_read, is_whole and is_read
     return is_whole
 
@@ -122,6 +159,7 @@ def read_row(fields: Fields, row: Any, cells: Floats) -> bool:
 @Entry
 def _read_rows(fields: Fields, rows: Any, by_field: bool, table: Floats, start: int) -> int:
     """`rows` is a list of rows, or of each field's values. Returns the first row that was not read whole."""
+    take_turn(fields)
     for i in range(start, len(table)):
         is_whole = by_field or read_row(fields, element(rows, i), table[i])
         for f in range(len(fields.places) if by_field else 0):
@@ -151,15 +189,16 @@ class Reader:
             places,
             objects(each.column for each in self._fields),
             objects(
-                row.directories[each.column].numbers
+                row.directories[each.column].by_class
                 if each.kind == "key"
                 else row.known_codes.get(each.column)
                 for each in self._fields
             ),
             np.ones(len(self._fields), np.bool_),
             self._has_array and len(self._fields) == 1,
-            objects([np.zeros(1)]),
+            objects(_CONSTANTS),
             words.shared_words(),
+            np.zeros(1, np.int64),
         )
 
     def is_for(self, row: RowFormat) -> bool:
@@ -176,17 +215,19 @@ class Reader:
         return start
 
     def compile_all(self) -> None:
-        _ = self._read_rows, words.entries()
+        _ = self._read_rows, words.bind_entries()
 
     def _finish(self, row: Any, cells: Floats) -> None:
-        unread = [
-            each
-            for each, is_unread in zip(self._fields, self.state.unread.tolist(), strict=True)
-            if is_unread
-        ]
         if self._has_array and row is not None and not isinstance(row, Mapping):
             row = {CONTEXT_ARRAY: row}
-        self.row.read_fields(unread, {} if row is None else row, cells, words.hash_text)
+        unread = compress(self._fields, self.state.unread.tobytes())
+        self.row.read({} if row is None else row, cells, unread, words.hash_text)
+
+    def read_one(self, row: Any) -> Floats:
+        cells = np.zeros(self.row.width)
+        if not self._read_rows([row], False, cells[None], 0):
+            self._finish(row, cells)
+        return cells
 
     def read(self, batch: Sequence[Any], label: str = "") -> Floats:
         """A bad row's error begins with `label`, which is given its position."""

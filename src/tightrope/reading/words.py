@@ -176,17 +176,19 @@ def _finish(words: Words, found: Ints, cells: Floats) -> None:
     _add_up(words, found, cells)
 
 
-@cache
-def entries() -> tuple[Any, Any]:
+def bind_entries() -> tuple[Any, Any]:
     words = shared_words()
     return _find.bind(words, ANY, words.found), _finish.bind(words, words.found, np.zeros(TEXT_CELLS))
+
+
+_entries = cache(bind_entries)
 
 
 def hash_text(text: str, cells: Floats) -> None:
     if not is_compiled(shared_words()) or not cells.flags.c_contiguous:
         return rules.hash_text(text, cells)
     text = str.__str__(text)  # A subclass may have its own idea of its length.
-    (find, finish), found = entries(), np.empty((min(len(text), MOST_CHARACTERS), 4), np.int64)
+    (find, finish), found = _entries(), np.empty((min(len(text), MOST_CHARACTERS), 4), np.int64)
     if (count := find(text, found)) < 0:
         raise MemoryError
     for i in (found[:count, _CODE] == _UNKNOWN).nonzero()[0].tolist():

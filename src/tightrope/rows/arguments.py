@@ -132,8 +132,9 @@ def as_rows(rows: Any) -> list[Any]:
 def as_list(key: str, values: Any, length: int | None = None) -> list[Any]:
     if isinstance(values, str | Mapping) or not hasattr(values, "__iter__"):
         raise InputError(f"{key} must be a list with one entry per decision, not {shown(values)}")
-    is_numbers = type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiub"
-    entries: list[Any] = values.tolist() if is_numbers else list(values)
+    if type(values) is np.ndarray and values.ndim == 1 and values.dtype.kind in "fiubU":
+        values = values.tolist()
+    entries: list[Any] = values.to_pylist() if hasattr(values, "to_pylist") else list(values)  # Arrow
     if length is not None and len(entries) != length:
         raise InputError(f"{key} has {len(entries)} entries for {length} decisions")
     return entries

@@ -22,7 +22,7 @@ LONGEST_VECTOR = 4096
 NEGATIVE_LIMIT = "is negative, which a key's hard allowance cannot be; for no limit, give a large number"
 TRUTH_WORDS = {"true": "1", "yes": "1", "y": "1", "false": "0", "no": "0", "n": "0"}
 _MOST_KNOWN, _LONGEST_KNOWN = 4096, 200
-_PLAIN_TYPES = (str, int, float, bool, type(None))
+_PLAIN_TYPES = (str, int, float, bool, type(None), np.str_, np.int64, np.int32, np.float64, np.bool_)
 _NUMBER_TYPES = (float, int, Real, Decimal, np.bool_)
 
 
@@ -114,8 +114,14 @@ class RowFormat:
                 self.old_codes.setdefault(field.column, set()).add(code)
                 self.known_codes[field.column].clear()
 
-    def read(self, row: Mapping[str, Any], cells: NDArray[np.float64]) -> None:
-        """Fill `cells` from a mapping by column name. Other columns of the row are ignored."""
+    def read(
+        self,
+        row: Mapping[str, Any],
+        cells: NDArray[np.float64],
+        fields: Iterable[Field] | None = None,
+        hash_text: Callable[[str, NDArray[np.float64]], None] = hash_text,
+    ) -> None:
+        """Fill `cells` from a mapping by column name, for all fields or some. Other columns are ignored."""
         if self._only_numbers and type(row) is dict:
             try:
                 numbers = [row[column] for column in self._only_numbers]
@@ -124,16 +130,7 @@ class RowFormat:
                     return
             except (KeyError, TypeError, ValueError, OverflowError):
                 pass  # Read column by column, which says what is wrong.
-        self.read_fields(self._fields.values(), row, cells)
-
-    def read_fields(
-        self,
-        fields: Iterable[Field],
-        row: Mapping[str, Any],
-        cells: NDArray[np.float64],
-        hash_text: Callable[[str, NDArray[np.float64]], None] = hash_text,
-    ) -> None:
-        for column, kind, key, optional, start, width in fields:
+        for column, kind, key, optional, start, width in self._fields.values() if fields is None else fields:
             try:
                 value = row[column]
             except KeyError:
@@ -166,7 +163,7 @@ class RowFormat:
         code = code_among(old, value, column) if old else category_code(value, column)
         if (names := self.choices.get(column)) and not (code in names or math.isnan(code)):
             raise InputError(f"column {column!r} {not_an_action(value, names)}")
-        if type(value) in _PLAIN_TYPES and not (type(value) is str and len(value) > _LONGEST_KNOWN):
+        if type(value) in _PLAIN_TYPES and not (isinstance(value, str) and len(value) > _LONGEST_KNOWN):
             known = self.known_codes[column].setdefault(type(value), {})
             if len(known) >= _MOST_KNOWN:
                 known.clear()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 
@@ -44,6 +45,8 @@ class Directory:
     def __init__(self, column: str, names: Iterable[str] = (), next_sweep: int = FIRST_SWEEP) -> None:
         self.column, self.names, self.next_sweep = column, list(names), next_sweep
         self.numbers = {name: number for number, name in enumerate(self.names)}
+        self.by_class: dict[type, dict[Any, int]] = {str: self.numbers, np.str_: self.numbers}
+        """The numbers of the values that have been read, which compiled code looks up."""
         self._refusals = 0
 
     @property
@@ -55,6 +58,8 @@ class Directory:
         if type(value) is str and (number := self.numbers.get(value)) is not None:
             return number
         if (number := self.numbers.get(name := key_text(value, self.column))) is not None:
+            if type(value) in (int, np.int64, np.int32):
+                self.by_class.setdefault(type(value), {})[value] = number
             return number
         if len(self.names) >= MOST_KEYS:
             self._refusals += 1

@@ -13,6 +13,7 @@ import warnings
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from functools import partial
 from time import time as wall_clock
 from typing import Any, Generic, NoReturn, TypeVar
@@ -35,6 +36,10 @@ _Result = TypeVar("_Result")
 
 _log = logging.getLogger("tightrope")
 _SUSPICIOUS_JUMP = 32 * 86_400
+_NESTED = (
+    "a policy cannot be changed in the middle of another of its calls, such as from a signal's handler; "
+    "set a flag there, and make the change afterwards"
+)
 _FORKED = (
     "This tightrope policy was inherited through a fork. Its limits are now this process's own, so each worker "
     "can spend all of them, and it learns alone. To share limits between workers, run `tightrope serve` and "
@@ -123,7 +128,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         >>> router.accounts["spend"].used
         1.5
         """
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             self._correct(account, amount, reason, time)
 
@@ -160,7 +165,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         >>> router.accounts["spend"].balance
         80.0
         """
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             changes.check_is_no_quoted_number(allowance, self._engine.row.columns)
             self._set_limit(name, allowance)
@@ -186,7 +191,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         >>> router.problem.actions
         ('small', 'medium', 'large')
         """
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             self._change_to(self._engine.problem.replace(**keys))
 
@@ -217,7 +222,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._engine.corrections.append(Correction("", 0.0, why, moment, self._engine.latest_time()))
             self._engine.rewind(moment)
 
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             moment, why = seconds(time, self._engine.zone), checks.name("reason", reason)
             if moment > (latest := self._engine.latest_time()):
@@ -286,7 +291,7 @@ class LivePolicy(ABC, Generic[AnyEngine]):
         return wall_clock() if self._engine.on_wall_clock else None
 
     def _catch_up(self, now: float) -> None:
-        with self._lock:
+        with self._lock_to_change():
             self._get_ready()
             self._note_jump(now)
             self._atomically(partial(self._engine.catch_up, now), self._engine.at_stake(now))
@@ -337,14 +342,17 @@ class LivePolicy(ABC, Generic[AnyEngine]):
             self._adopt(self._checkpoint.undone())
             self._checkpoint = None
 
+    def _lock_to_change(self) -> AbstractContextManager[Any]:
+        """The lock is re-entrant only so that a signal's handler can read."""
+        if self._lock._is_owned():  # type: ignore[attr-defined]  # noqa: SLF001
+            raise RuntimeError(_NESTED)
+        return self._lock
+
     def _get_ready(self) -> None:
         """Before any change. The busy calls may skip this unless there is a checkpoint, or has been a fork."""
         self._recover()
         if self._checkpoint is not None:
-            raise RuntimeError(
-                "a policy cannot be changed in the middle of another of its calls, such as from a signal's "
-                "handler; set a flag there, and make the change afterwards"
-            )
+            raise RuntimeError(_NESTED)
         if self._forked:
             warnings.warn(_FORKED, RuntimeWarning, stacklevel=3)
             self._forked = False

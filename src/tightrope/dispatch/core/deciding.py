@@ -12,7 +12,6 @@ from tightrope.dispatch.core.live import (
     NONE,
     OUTSIZED,
     RANKING,
-    TURN,
     UNREAD,
     WALL_CLOCK,
     Answers,
@@ -39,7 +38,7 @@ from tightrope.jit.state import Floats
 from tightrope.ledger import keys
 from tightrope.numerics.symmetric import copy
 from tightrope.reading import ids
-from tightrope.reading.fields import read_row
+from tightrope.reading.fields import FLOATS, read_row, take_turn
 
 UNDECIDED = -1
 ENFORCED = 2**20
@@ -101,15 +100,15 @@ def decide(live: Live, row: Any, given: Any, time: Any, orders: Any) -> Any:
     explain, whether to watch for outsized amounts, the recorded option and the ticket's tag.
     """
     shortcut, cells = live.shortcut, live.state.cells
-    shortcut[TURN] = turn = shortcut[TURN] + 1
     issuer, explain, watch, recorded, tag = shortcut[ISSUER], False, True, UNDECIDED, step.ADMITTED
     if is_none(orders):
         mode = WALL_CLOCK if is_none(given) else GIVEN_TIMES
         is_read = shortcut[MODE] == mode and read_row(live.fields, row, cells)
-        if not is_read or shortcut[MODE] != mode or shortcut[TURN] != turn:
+        if not is_read or shortcut[MODE] != mode:
             return new_integer(UNREAD)
     else:
-        copy_array(row, live.fields.example[0], cells)
+        take_turn(live.fields)
+        copy_array(row, live.fields.constants[FLOATS], cells)
         issuer, recorded, tag = (
             integer(element(orders, 0)),
             integer(element(orders, 3)),
@@ -124,6 +123,7 @@ def decide(live: Live, row: Any, given: Any, time: Any, orders: Any) -> Any:
 @Entry
 def decide_all(live: Live, table: Floats, times: Floats, issuer: int, decisions: Any) -> Any:
     """Add to `decisions` until Python must act. Returns DONE, or the status."""
+    take_turn(live.fields)
     live.state.options.explaining[0] = False
     for i in range(length(decisions), len(table)):
         copy(live.state.cells, table[i])

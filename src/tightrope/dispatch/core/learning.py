@@ -7,7 +7,7 @@ import math
 from typing import Any
 
 from tightrope.dispatch.core import policy, step
-from tightrope.dispatch.core.live import CLOSED, MODE, OUTSIZED, TURN, UNREAD, Live, Terms
+from tightrope.dispatch.core.live import CLOSED, MODE, OUTSIZED, UNREAD, Live, Terms
 from tightrope.dispatch.core.pending import NO_SLOT, TAG_BITS, find_slot
 from tightrope.jit.kernels import Entry, inlined, kernel
 from tightrope.jit.numba_internals.objects import (
@@ -17,13 +17,13 @@ from tightrope.jit.numba_internals.objects import (
     is_none,
     item,
     length,
-    number,
 )
 from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.ledger.sizes import known_scale
 from tightrope.numerics.symmetric import copy
 from tightrope.problem.checks import LARGEST_NUMBER
 from tightrope.reading import ids
+from tightrope.reading.fields import Fields, plain_number, take_turn
 
 HAS_NEWS = 2
 """The feedback was taken, and the policy has something to log."""
@@ -39,37 +39,35 @@ def _at(values: Any, position: int) -> Any:
 
 
 @inlined
-def _amount(value: Any) -> float:
+def _amount(fields: Fields, value: Any) -> float:
     """NaN for None, and infinity for all that is not a sound number."""
     if is_none(value):
         return math.nan
-    amount = number(value)
+    amount = plain_number(fields, value)
     return amount if abs(amount) <= LARGEST_NUMBER else math.inf
 
 
 @kernel
-def _read(terms: Terms, late: Flags, reward: Any, cost: Any, usage: Any, position: int) -> float:
+def _read(
+    terms: Terms, fields: Fields, late: Flags, reward: Any, cost: Any, usage: Any, position: int
+) -> float:
     """Fill `terms.amounts`, and return what the policy is to maximise: infinity if anything is left unread."""
     goal, other = (cost, reward) if terms.minimises else (reward, cost)
-    amounts, found, has_usage = terms.amounts, 0, is_dict(usage)
+    amounts, found, has_usage, turn = terms.amounts, 0, is_dict(usage), fields.turn[0]
     for c in range(len(amounts)):
         amounts[c] = math.nan
         if has_usage and late[c]:
             given = item(usage, terms.constraints[c])
+            if fields.turn[0] != turn:
+                return math.inf
             if not is_missing(given):
-                amounts[c] = _amount(_at(given, position))
+                amounts[c] = _amount(fields, _at(given, position))
                 found += amounts[c] != math.inf
-    amount = _amount(_at(goal, position))
+    amount = _amount(fields, _at(goal, position))
     is_read = is_none(_at(other, position)) and (found == length(usage) if has_usage else is_none(usage))
     if not is_read or amount == math.inf:
         return math.inf
     return -amount if terms.minimises else amount
-
-
-@inlined
-def _clear(reported: Floats) -> None:
-    for c in range(len(reported)):
-        reported[c] = math.nan
 
 
 @Entry
@@ -77,11 +75,11 @@ def learn(live: Live, id: Any, reward: Any, cost: Any, usage: Any, then: int, ho
     state, terms, shortcut = live.state, live.terms, live.shortcut
     if how == SHORTCUT and shortcut[MODE] == CLOSED:
         return UNREAD
-    shortcut[TURN] = turn = shortcut[TURN] + 1
+    take_turn(live.fields)
     ticket, issuer = ids.read_id(terms.id_room, id)
-    signed = _read(terms, state.job.late, reward, cost, usage, _ALONE)
-    is_overtaken = how == SHORTCUT and (shortcut[MODE] == CLOSED or shortcut[TURN] != turn)
-    if ticket == ids.NO_TICKET or signed == math.inf or is_overtaken:
+    signed = _read(terms, live.fields, state.job.late, reward, cost, usage, _ALONE)
+    has_closed = how == SHORTCUT and shortcut[MODE] == CLOSED
+    if ticket == ids.NO_TICKET or signed == math.inf or has_closed:
         return UNREAD
     copy(state.reported, terms.amounts)
     if (
@@ -89,7 +87,7 @@ def learn(live: Live, id: Any, reward: Any, cost: Any, usage: Any, then: int, ho
         and is_dict(usage)
         and step.settles_outsized(state, find_slot(state.pending, ticket, issuer))
     ):
-        _clear(state.reported)
+        step.clear_reported(state)
         return OUTSIZED
     status = step.learn(state, ticket, issuer, signed, then)
     return HAS_NEWS if status == step.DONE and policy.has_news(state.policy) else status
@@ -105,7 +103,7 @@ def _is_moot(amounts: Floats, ticket: int) -> bool:
 
 @inlined
 def _is_ordinary(live: Live, ticket: int, issuer: int, then: int) -> bool:
-    state, named_in, turn = live.state, live.terms.named_in, live.shortcut[TURN]
+    state, named_in, turn = live.state, live.terms.named_in, live.fields.turn[0]
     if step.check_feedback(state, ticket, issuer, then) != step.DONE:
         return False
     slot = find_slot(state.pending, ticket, issuer)
@@ -118,22 +116,23 @@ def _is_ordinary(live: Live, ticket: int, issuer: int, then: int) -> bool:
 def learn_all(live: Live, names: Any, rewards: Any, costs: Any, usage: Any, then: int, statuses: Ints) -> int:
     """All of it, or none if any needs Python. The lists must be as long as `statuses`."""
     state, terms = live.state, live.terms
-    live.shortcut[TURN] += 1
+    take_turn(live.fields)
     for k in range(len(terms.least_scales)):
         terms.least_scales[k] = known_scale(state.ledger.accounts[k])
     for i in range(len(statuses)):
         ticket, issuer = ids.read_id(terms.id_room, element(names, i))
         is_read = (
-            _read(terms, state.job.late, rewards, costs, usage, i) != math.inf and ticket != ids.NO_TICKET
+            _read(terms, live.fields, state.job.late, rewards, costs, usage, i) != math.inf
+            and ticket != ids.NO_TICKET
         )
         copy(state.reported, terms.amounts)
         is_taken = is_read and (_is_moot(terms.amounts, ticket) or _is_ordinary(live, ticket, issuer, then))
-        _clear(state.reported)
+        step.clear_reported(state)
         if not is_taken:
             return UNREAD
     for i in range(len(statuses)):
         ticket, issuer = ids.read_id(terms.id_room, element(names, i))
-        signed = _read(terms, state.job.late, rewards, costs, usage, i)
+        signed = _read(terms, live.fields, state.job.late, rewards, costs, usage, i)
         copy(state.reported, terms.amounts)
         statuses[i] = step.learn(state, ticket, issuer, signed, then)
     return HAS_NEWS if policy.has_news(state.policy) else step.DONE

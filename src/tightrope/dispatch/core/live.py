@@ -18,7 +18,7 @@ from tightrope.types import Decision, Ranking
 UNREAD = -4
 OUTSIZED = -5
 
-MODE, ISSUER, TURN = range(3)
+MODE, ISSUER = range(2)
 CLOSED, GIVEN_TIMES, WALL_CLOCK = range(3)
 DECISION, RANKING, CHOICES, NONE = range(4)
 
@@ -50,8 +50,7 @@ class Live(NamedTuple):
     shortcut: Ints
     """While its MODE is not CLOSED, a call needs no lock: it is one compiled step, and nothing else is under way.
 
-    Whatever takes the lock closes it first. TURN counts the calls, so that one can tell that it was overtaken: looking
-    in a dict may run the `__eq__` of a key, and with it another thread.
+    Whatever takes the lock closes it first.
     """
     fields: Fields
     answers: Answers
@@ -78,4 +77,4 @@ def new_live(state: step.State, problem: Problem, row: RowFormat, fields: Fields
         np.zeros(len(accounts)),
         np.zeros(len(state.pending.slots) + len(state.awaiting.slots), np.int64),
     )
-    return Live(state, np.zeros(3, np.int64), fields, answers, terms)
+    return Live(state, np.zeros(2, np.int64), fields, answers, terms)

@@ -276,9 +276,14 @@ def learn(state: State, ticket: int, issuer: int, reward: float, then: int) -> i
             status = _absorb(state, slot, then)
         else:
             _reward_awaited(state, find_slot(state.awaiting, ticket, issuer), reward, then == END)
+    clear_reported(state)
+    return status
+
+
+@inlined
+def clear_reported(state: State) -> None:
     for c in range(len(state.reported)):
         state.reported[c] = math.nan
-    return status
 
 
 @inlined
@@ -390,6 +395,7 @@ def expire(state: State) -> None:
         slot = overdue_slot(state.pending, now)
         if slot == NO_SLOT:
             break
+        clear_reported(state)  # A call that was interrupted may have left its bill there.
         _absorb(state, slot, AWAIT if state.awaits_rewards else END)
         state.pending.counts[0].expired += 1
     while True:

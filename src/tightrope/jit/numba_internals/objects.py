@@ -9,6 +9,7 @@ An object is borrowed unless its function says *new*. A new one must be returned
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -199,7 +200,13 @@ def number(value: Any) -> float:
     return float(value) if is_plain else math.inf
 
 
-def _emit_copy_array(code: _Code, value: Any, example: Any, cells: Any) -> Any:
+@_c_function("PyFloat_AsDouble", types.float64)
+def converted(value: Any) -> float:
+    """Of a class that is written in C, and whose conversion cannot fail."""
+    return float(value)
+
+
+def _emit_copy_array(kind: Any, code: _Code, value: Any, example: Any, cells: Any) -> Any:
     builder = code.builder
     copied = cgutils.alloca_once_value(builder, cgutils.false_bit)
     with builder.if_then(code.equal(code.word(value, _HEADER - 1), code.word(example, _HEADER - 1))):
@@ -211,20 +218,25 @@ def _emit_copy_array(code: _Code, value: Any, example: Any, cells: Any) -> Any:
         ):
             data, stride = code.word(value, _DATA), code.word(code.word(value, _STRIDES), 0, _WORD)
             with cgutils.for_range(builder, cells.nitems) as loop:
-                source = builder.bitcast(
-                    builder.gep(data, [builder.mul(loop.index, stride)]), cells.data.type
-                )
-                builder.store(builder.load(source, align=1), builder.gep(cells.data, [loop.index]))
+                source = builder.gep(data, [builder.mul(loop.index, stride)])
+                entry = builder.load(builder.bitcast(source, kind.as_pointer()), align=1)
+                builder.store(builder.fpext(entry, _DOUBLE), builder.gep(cells.data, [loop.index]))
             builder.store(cgutils.true_bit, copied)
     return builder.load(copied)
 
 
-@_compiled_as(types.boolean, _emit_copy_array)
+@_compiled_as(types.boolean, partial(_emit_copy_array, _DOUBLE))
 def copy_array(value: Any, example: Any, cells: Floats) -> bool:
     """Only if it has the shape of `cells`, and the class and dtype of `example`, an array of 64-bit floats."""
     if fits := type(value) is type(example) and value.dtype is example.dtype and value.shape == cells.shape:
         cells[:] = value
     return bool(fits)
+
+
+@_compiled_as(types.boolean, partial(_emit_copy_array, ir.FloatType()))
+def copy_narrow_array(value: Any, example: Any, cells: Floats) -> bool:
+    """The same, for 32-bit floats."""
+    return copy_array(value, example, cells)
 
 
 def _emit_copy_characters(code: _Code, text: Any, characters: Any) -> Any:
