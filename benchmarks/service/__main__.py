@@ -1,6 +1,6 @@
-"""Measure the service: `uv run python -m benchmarks.service [rate] [restart] [crashes] [keys] [ratings]`.
+"""Measure the service: `uv run python -m benchmarks.service [rate] [restart] [crashes] [keys] [ratings] [scale]`.
 
-Exits 1 if a target is missed. It needs Linux, and an idle machine for `rate` and `restart`.
+Exits 1 if a target is missed. It needs Linux, and an idle machine for `rate`, `restart` and `scale`.
 """
 
 import argparse
@@ -19,12 +19,14 @@ from benchmarks.service.forked import ForkedServer
 from benchmarks.service.keys import keys
 from benchmarks.service.processes import Server, postgres_cluster, postgres_programs
 from benchmarks.service.ratings import ratings
+from benchmarks.service.scale import scale
 
-LEAST_RATIO = 0.5
+LEAST_RATIO = 0.6
+"""Of the empty route on Starlette."""
 LONGEST_RESTART = 5.0
 MOST_GROWTH = 0.05
 """Of the peak memory, over the second half of a run."""
-_EMPTY, _SQLITE = "an empty route", "decisions, SQLite"
+_EMPTY, _OWN, _SQLITE = "empty route, Starlette", "empty route, own stack", "decisions, SQLite"
 
 
 def _router(folder: Path, store: object) -> Server:
@@ -37,6 +39,7 @@ def rate(folder: Path, options: argparse.Namespace) -> bool:
     with ExitStack() as stack:
         cases = {
             _EMPTY: [Server([], ["-m", "benchmarks.service.empty"])],
+            _OWN: [Server(["--own"], ["-m", "benchmarks.service.empty"])],
             _SQLITE: [_router(folder, folder / "rate.db")],
         }
         if (programs := postgres_programs()) is None:
@@ -52,10 +55,12 @@ def rate(folder: Path, options: argparse.Namespace) -> bool:
         turns = [[_turn(servers, options.requests) for servers in cases.values()] for _ in range(6)]
     medians = dict(zip(cases, np.median(turns[1:], axis=0), strict=True))
     print(f"{load.CONNECTIONS} connections; the median of 5 turns of {options.requests:,} requests.")
-    print(f"{'':<28}{'a second':>9}{'ratio':>7}{'p50 ms':>8}{'p99 ms':>8}{'server CPU us':>15}")
+    print(
+        f"{'':<28}{'a second':>9}{'of Starlette':>14}{'of own':>8}{'p50 ms':>8}{'p99 ms':>8}{'server CPU us':>15}"
+    )
     for name, (per_second, p50, p99, cpu) in medians.items():
-        ratio = per_second / medians[_EMPTY][0]
-        print(f"{name:<28}{per_second:>9,.0f}{ratio:>7.2f}{p50:>8.1f}{p99:>8.1f}{cpu:>15.0f}")
+        ratios = f"{per_second / medians[_EMPTY][0]:>14.2f}{per_second / medians[_OWN][0]:>8.2f}"
+        print(f"{name:<28}{per_second:>9,.0f}{ratios}{p50:>8.1f}{p99:>8.1f}{cpu:>15.0f}")
     return bool(medians[_SQLITE][0] >= LEAST_RATIO * medians[_EMPTY][0])
 
 
@@ -110,9 +115,9 @@ def crashes(folder: Path, options: argparse.Namespace) -> bool:
 
 
 def main() -> int:
-    checks = {"rate": rate, "restart": restart, "crashes": crashes, "keys": keys, "ratings": ratings}
+    checks = {check.__name__: check for check in (rate, restart, crashes, keys, ratings, scale)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("checks", nargs="*", help="rate, restart, crashes, keys, ratings or, by default, all")
+    parser.add_argument("checks", nargs="*", help=f"{', '.join(checks)} or, by default, all")
     sizes = {"requests": 32_000, "decisions": 1_000_000, "kills": 1000, "keys": 100_000, "seed": 0}
     for name, default in sizes.items():
         parser.add_argument(f"--{name}", type=int, default=default, metavar="N", help=f"default {default:,}")

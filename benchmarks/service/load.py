@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
@@ -14,7 +14,7 @@ CONNECTIONS = 64
 _BODY = b'{"row":{"subject":"subject %02d","words":%4d}}'
 _KEYED_BODY = _BODY.replace(b"}}", b',"user":"%07d"}}')
 _REQUEST = (
-    b"POST /v1/policies/router/decisions HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
+    b"POST /v1/policies/router/%s HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\n"
     b"Idempotency-Key: %032x\r\nContent-Length: %d\r\n\r\n%s"
 )
 
@@ -25,9 +25,17 @@ class Load(NamedTuple):
     p99_ms: float
 
 
+class Target(NamedTuple):
+    port: int
+    body: Callable[[int], bytes]
+    """Of 128 random bits."""
+    is_batch: bool = False
+
+
 class _Caller(asyncio.Protocol):
-    def __init__(self, requests: int, latencies: list[float], keys: int) -> None:
-        self._keys = keys
+    def __init__(self, requests: int, latencies: list[float], target: Target) -> None:
+        self._body = target.body
+        self._route, self._end = (b"batch/decisions", b"}]}") if target.is_batch else (b"decisions", b"}")
         self._left, self._latencies, self._answer = requests, latencies, b""
         self.done = asyncio.get_running_loop().create_future()
 
@@ -37,13 +45,12 @@ class _Caller(asyncio.Protocol):
     def send(self) -> None:
         bits = random.getrandbits(128)
         self._sent, self._answer, self._left = perf_counter(), b"", self._left - 1
-        cells = bits % 20, bits % 997
-        body = _KEYED_BODY % (*cells, (bits >> 64) % self._keys) if self._keys else _BODY % cells
-        self._transport.write(_REQUEST % (bits, len(body), body))
+        body = self._body(bits)
+        self._transport.write(_REQUEST % (self._route, bits, len(body), body))
 
     def data_received(self, data: bytes) -> None:
         self._answer += data
-        if not self._answer.endswith(b"}"):
+        if not self._answer.endswith(self._end):
             return
         self._latencies.append(perf_counter() - self._sent)
         if self._left and self._answer.startswith(b"HTTP/1.1 201"):
@@ -60,13 +67,24 @@ class _Caller(asyncio.Protocol):
 
 def decisions(ports: Sequence[int], requests: int, keys: int = 0) -> Load:
     """One decision to a request, each with a random idempotency key, and a user if there are `keys`."""
+
+    def body(bits: int) -> bytes:
+        cells = bits % 20, bits % 997
+        return _KEYED_BODY % (*cells, (bits >> 64) % keys) if keys else _BODY % cells
+
+    return send([Target(port, body) for port in ports], requests)
+
+
+def send(targets: Sequence[Target], requests: int) -> Load:
+    """The targets share the connections, and so the requests, equally."""
     latencies: list[float] = []
 
     async def run() -> float:
         loop, callers = asyncio.get_running_loop(), []
         for number in range(CONNECTIONS):
-            callers.append(_Caller(-(-requests // CONNECTIONS), latencies, keys))
-            await loop.create_connection(lambda: callers[-1], "127.0.0.1", ports[number % len(ports)])
+            target = targets[number % len(targets)]
+            callers.append(_Caller(-(-requests // CONNECTIONS), latencies, target))
+            await loop.create_connection(lambda: callers[-1], "127.0.0.1", target.port)
         started = perf_counter()
         for caller in callers:
             caller.send()

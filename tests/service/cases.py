@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import psycopg
 
+from benchmarks.service.empty import asgi_server
 from benchmarks.service.processes import wait_until
 from tightrope.service.http import server
 from tightrope.service.journal.declared import read_problems
@@ -79,10 +80,10 @@ def rows_of(columns):
 
 @contextmanager
 def in_thread(app, listener=None):
-    """Serve an application until the block ends, and give its port."""
+    """Serve an application until the block ends, and give its port. A mock's is ASGI."""
     listener = listener or server.listening("127.0.0.1", 0)
-    web, port = server.web_server(app), listener.getsockname()[1]
-    thread = threading.Thread(target=web.run, args=[[listener]])
+    web, sockets = (asgi_server(app), [listener]) if callable(app) else (server.WebServer(app), listener)
+    thread, port = threading.Thread(target=web.run, args=[sockets]), listener.getsockname()[1]
     thread.start()
     try:
         wait_until(lambda: web.started)

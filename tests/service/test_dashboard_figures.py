@@ -1,5 +1,6 @@
 """What the dashboard reads, against sums that the tests make for themselves."""
 
+import json
 import math
 import random
 from collections import Counter, defaultdict
@@ -23,7 +24,7 @@ from tests.service.cases import (
     sql,
 )
 from tightrope.errors import InputError
-from tightrope.service import messages
+from tightrope.service import logs, messages
 from tightrope.service.journal import follower, listings
 from tightrope.service.journal.tallies import budgets as all_budgets
 from tightrope.service.journal.tallies import forewarning
@@ -364,6 +365,18 @@ def test_an_alarm_is_in_the_status_the_overview_and_the_metrics_of_every_replica
         }
         assert [each.value for each in families["tightrope_alarms"]] == [has_alarm]
         assert {each.labels["action"]: each.value for each in families["tightrope_worse_by"]} == alarms
+
+
+def test_the_log_names_the_policy_of_an_alarm(serve, caplog):
+    caplog.handler.setFormatter(logs._JsonLines())
+    service = serve(other=ROUTER, router=ROUTER.replace("at_most = 10", "at_most = 10_000_000_000"))
+    for has_alarm in (True, False):
+        rate_until(service, has_alarm)
+    lines = [line for line in map(json.loads, caplog.text.splitlines()) if "'large' has" in line["event"]]
+    assert [(line["event"][:28], line["policy"]) for line in lines] == [
+        ("action 'large' has got worse", "router"),
+        ("action 'large' has recovered", "router"),
+    ]
 
 
 def test_a_deleted_key_leaves_the_tallies_and_the_totals_stay(local, tmp_path):

@@ -1,7 +1,9 @@
 """Records, bills that come before their ratings, and looking a decision up."""
 
 import gzip
+import json
 import math
+import random
 from contextlib import closing
 
 import pytest
@@ -77,7 +79,7 @@ def test_a_rating_is_learned_after_the_journal_has_dropped_its_decision_and_agai
                 library.settle(library.decide(ROW, time=service.now).id, BILL.usage)
         past = service.ask("router", "look_up", id)
         assert (past["state"], past["row"], past["time"]) == ("settled", None, Local.MONDAY)
-        assert (count(service, "awaiting"), count(service, "mentions")) == (13, 16)
+        assert count(service, "awaiting") == 13
         assert DispatchControl(service.policy("router")).take_awaiting() == []
         for reward, final in ((0.25, False), (0.5, True)):
             service.ask("router", "learn", id, messages.Feedback(reward, final=final))
@@ -183,6 +185,50 @@ def test_a_look_up_follows_a_decision_through_its_life(replicas):
         assert (past.is_record, past.action, past.probability, past.suggested) == (True, "large", None, None)
         with pytest.raises(tr.InputError, match="unknown here"):
             other.look_up("0" * 12 + made.id[12:])
+
+
+def test_every_decision_that_the_journal_keeps_is_found_by_an_index_that_is_pruned_with_it(local, store):
+    text, chance = ROUTER.replace("100", "1e6"), random.Random(0)
+    services = [local(store=store, keep_days=1, router=text) for _ in range(1 + store.startswith("postgres"))]
+    words_of, rewards = {}, {}
+    for _ in range(60):
+        service, requests = chance.choice(services), []
+        for _ in range(chance.choice([1, 3, 40])):
+            # A row may spell out the id of a decision that has yet to be made.
+            rows = [{"subject": f"-{chance.randint(1, 1500) * 2**24 + 1}", "words": chance.random()}] * 3
+            if (kind := chance.random()) < 0.2 and (unrated := sorted(words_of.keys() - rewards.keys())):
+                rewards[id := chance.choice(unrated)] = kind
+                requests.append(Request("router", "learn", [id, messages.Feedback(kind)]))
+            elif kind < 0.3:
+                requests.append(
+                    Request("router", "decide_many", [messages.Jobs(rows[: chance.randint(0, 3)])])
+                )
+            else:
+                requests.append(Request("router", "decide", [messages.Job(rows[0])]))
+        service.replica.run(requests)
+        for request in requests:
+            answer, job = json.loads(request.answer), request.arguments[0]
+            if request.method == "decide":
+                words_of[answer["id"]] = job.row["words"]
+            for made in answer.get("decisions", ()):
+                words_of[made["id"]] = job.rows[0]["words"]
+    [(first_kept,)] = sql(store, "SELECT max(position) / 2 FROM tightrope_journal")
+    before = sql(store, "SELECT count(*) FROM tightrope_mentions")[0][0]
+    service.replica.followers["router"].snapshot()
+    with service.store.transaction():
+        service.store.prune("router", math.inf, math.inf, first_kept - 1)
+    journal = [json.loads(entry) for (entry,) in sql(store, "SELECT entry FROM tightrope_journal")]
+    still_kept = {choice["id"] for entry in journal for choice in entry.get("choices", ())}
+    assert 0 < len(still_kept) < 0.7 * len(words_of)
+    assert sql(store, "SELECT count(*) FROM tightrope_mentions")[0][0] < 0.7 * before
+    look_ups = [Request("router", "look_up", [id]) for id in words_of]
+    services[0].replica.run(look_ups)
+    for (id, words), request in zip(words_of.items(), look_ups, strict=True):
+        if id in still_kept:
+            past = json.loads(request.answer)
+            assert (past["id"], past["row"]["words"], past["reward"]) == (id, words, rewards.get(id))
+        else:
+            assert isinstance(request.answer, messages.NotFoundError)
 
 
 def test_decisions_of_release_1_can_be_looked_up(local, tmp_path):

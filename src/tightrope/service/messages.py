@@ -9,6 +9,7 @@ from tightrope.errors import InputError, shown
 from tightrope.types import AccountStatement, Explanation, KeySummary, Option
 
 LARGEST_BODY = 8 * 2**20
+LARGEST_HEADERS = 64 * 2**10
 LARGEST_BATCH = 1000
 LONGEST_KEY = 255
 MOST_ALIASES, LONGEST_ALIAS = 16, 4096

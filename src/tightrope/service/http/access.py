@@ -4,14 +4,12 @@ import ipaddress
 import logging
 import math
 import time
-from collections.abc import Mapping
 from functools import lru_cache
 
-from starlette.types import Receive
-
 from tightrope.errors import InputError
+from tightrope.service.http.exchange import Headers
 from tightrope.service.http.tokens import Tokens, TokenScope
-from tightrope.service.messages import LARGEST_BODY, LONGEST_KEY
+from tightrope.service.messages import LONGEST_KEY
 
 _log = logging.getLogger("tightrope.service")
 _FORWARDING = frozenset(
@@ -20,11 +18,9 @@ _FORWARDING = frozenset(
 )
 _SECONDS_BETWEEN_WARNINGS = 60.0
 
-Headers = Mapping[bytes, bytes]
-
 
 class RefusalError(Exception):
-    def __init__(self, status: int, detail: str, headers: Headers | None = None) -> None:
+    def __init__(self, status: int, detail: str, headers: bytes = b"") -> None:
         super().__init__(detail)
         self.status, self.headers = status, headers
 
@@ -84,13 +80,13 @@ class Access:
             self.check_host(headers)
         elif (scopes := self._tokens.scopes_of(headers.get(b"authorization", b""))) is None:
             detail = "send the service's token as 'Authorization: Bearer ...'"
-            raise RefusalError(401, detail, {b"www-authenticate": b"Bearer"})
+            raise RefusalError(401, detail, b"www-authenticate: Bearer\r\n")
         elif scopes.isdisjoint(enough):
             needed, held = " or ".join(map(repr, enough)), " and ".join(map(repr, sorted(scopes)))
             raise RefusalError(
                 403,
                 f"this route needs a token with the scope {needed}; this token has only {held}",
-                {b"www-authenticate": f'Bearer error="insufficient_scope", scope="{enough[0]}"'.encode()},
+                f'www-authenticate: Bearer error="insufficient_scope", scope="{enough[0]}"\r\n'.encode(),
             )
 
 
@@ -103,19 +99,8 @@ def idempotency_key(headers: Headers) -> str | None:
     return key
 
 
-async def read_json(headers: Headers, receive: Receive) -> bytes:
+def check_is_json(headers: Headers) -> None:
     # A form on any page can post text/plain; for JSON a browser must ask first, and is refused.
     kind = headers.get(b"content-type", b"")
     if kind != b"application/json" and kind.partition(b";")[0].strip().lower() != b"application/json":
         raise RefusalError(415, "send the body with 'Content-Type: application/json'")
-    parts, size = [], 0
-    if int(headers.get(b"content-length", 0)) <= LARGEST_BODY:
-        while size <= LARGEST_BODY:
-            message = await receive()
-            if message["type"] != "http.request":
-                raise RefusalError(400, "the connection closed before the body was whole")
-            parts.append(message["body"])
-            size += len(parts[-1])
-            if not message.get("more_body") and size <= LARGEST_BODY:
-                return b"".join(parts)
-    raise RefusalError(413, f"a body can be at most {LARGEST_BODY // 2**20} MB")

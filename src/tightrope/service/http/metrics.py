@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from itertools import accumulate
 from typing import Any
@@ -16,6 +16,7 @@ from tightrope.service.condition import Condition
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0)
+_DECISIONS = messages.Dispatched, messages.Recorded
 _OF_ACCOUNTS = {
     "balance": "What is left, net of holds; negative means behind",
     "price": "The reward or cost at which the policy values one unit of usage",
@@ -73,17 +74,21 @@ class Metrics(Collector):
 
         return count
 
-    def count_decisions(self, answers: Sequence[tuple[str, Set[str], Any]]) -> None:
-        for policy, keyed, answer in answers:
-            for each in answer.decisions if isinstance(answer, messages.Decisions) else (answer,):
-                if not isinstance(each, (messages.Dispatched, messages.Recorded)):
+    def count_decisions(self, by_policy: Sequence[tuple[str, Set[str], list[Any]]]) -> None:
+        for policy, keyed, answers in by_policy:
+            made = [each for each in answers if type(each) in _DECISIONS]
+            if len(made) < len(answers):
+                made += [
+                    one for each in answers if type(each) is messages.Decisions for one in each.decisions
+                ]
+            for action, count in Counter([each.action for each in made]).items():
+                if action is not None:
+                    self._actions[policy, action] += count
                     continue
-                if each.action is None:
+                for account in [each.declined_by or "" for each in made if each.action is None]:
                     # A key is never a label, since there is no bound on their number.
-                    constraint = (account := each.declined_by or "").partition("[")[0]
+                    constraint = account.partition("[")[0]
                     self._declines[policy, constraint if constraint in keyed else account] += 1
-                else:
-                    self._actions[policy, each.action] += 1
 
     def render(self, statuses: Sequence[dict[str, Any]] | None, waiting: int, condition: Condition) -> bytes:
         """`statuses` is None if the store could not be read."""

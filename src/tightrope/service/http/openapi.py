@@ -19,6 +19,7 @@ _FAILURES = {
     413: "The body is too large",
     415: "The body is not sent as JSON",
     422: "The request cannot be used, and changed nothing",
+    431: "The URL and headers are too large",
     500: "The request met a fault in tightrope, and changed nothing",
     503: "The store is away, or the queue is full; retry with the same Idempotency-Key",
 }

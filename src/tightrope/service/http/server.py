@@ -1,23 +1,23 @@
 """Start the service, and stop it cleanly."""
 
+import asyncio
 import gc
 import logging
 import os
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-import uvicorn
-from starlette.types import ASGIApp
-
 from tightrope.errors import InputError
 from tightrope.service.http.access import Access
 from tightrope.service.http.app import application
-from tightrope.service.http.deadlines import IDLE_SECONDS, TimedProtocol
+from tightrope.service.http.connection import Connection
+from tightrope.service.http.exchange import Application
 from tightrope.service.http.metrics import Metrics
 from tightrope.service.http.tokens import MASTER, Tokens
 from tightrope.service.journal.declared import read_problems
@@ -25,8 +25,14 @@ from tightrope.service.journal.queue import LONGEST_WAIT, Queue
 from tightrope.service.journal.replica import Replica
 from tightrope.service.stores.opening import open_store
 
+if sys.platform == "win32":
+    from asyncio import run as _run_loop
+else:
+    from uvloop import run as _run_loop
+
 _log = logging.getLogger("tightrope.service")
 _BACKLOG = 2048
+_SECONDS_BETWEEN_LOOKS = 0.05
 LONGEST_STOP = 17.0
 """Seconds after SIGTERM at which the process ends, whatever it is waiting for."""
 
@@ -42,7 +48,7 @@ def opened(
     token: str | None,
     keep_days: float,
     scoped_tokens: Mapping[str, str] | None = None,
-) -> Iterator[tuple[ASGIApp, socket.socket]]:
+) -> Iterator[tuple[Application, socket.socket]]:
     """The application, with every policy recovered, and the socket to run it on.
 
     `scoped_tokens` is by the names of their variables, as the environment has them.
@@ -74,23 +80,36 @@ def listening(host: str, port: int) -> socket.socket:
     return listener
 
 
-def web_server(app: ASGIApp) -> uvicorn.Server:
-    config = uvicorn.Config(
-        app,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        http=TimedProtocol,
-        ws="none",
-        backlog=_BACKLOG,
-        timeout_keep_alive=IDLE_SECONDS,
-        timeout_graceful_shutdown=int(LONGEST_WAIT) + 5,
-    )
-    return uvicorn.Server(config)
+class WebServer:
+    """Any thread, or a signal's handler, may set `should_exit`."""
+
+    def __init__(self, app: Application) -> None:
+        self._app, self.started, self.should_exit = app, False, False
+
+    def run(self, listener: socket.socket) -> None:
+        _run_loop(self._serve(listener))
+
+    async def _serve(self, listener: socket.socket) -> None:
+        loop, connections = asyncio.get_running_loop(), set[Connection]()
+        accepting = await loop.create_server(
+            lambda: Connection(self._app, connections), sock=listener, backlog=_BACKLOG
+        )
+        self.started = True
+        while not self.should_exit:
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        accepting.close()
+        deadline = loop.time() + LONGEST_WAIT + 5
+        await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)  # For the requests of those that were just accepted.
+        while connections and loop.time() < deadline:
+            for connection in list(connections):
+                connection.finish()
+            await asyncio.sleep(_SECONDS_BETWEEN_LOOKS)
+        for connection in list(connections):
+            connection.transport.abort()
+        await self._app.close()
 
 
-def _end_in_time(server: uvicorn.Server) -> None:
+def _end_in_time(server: WebServer) -> None:
     """A call into a paused database cannot be interrupted. Every answer given is already durable."""
     while not server.should_exit:
         time.sleep(0.2)
@@ -99,15 +118,14 @@ def _end_in_time(server: uvicorn.Server) -> None:
     os._exit(0)
 
 
-def run(app: ASGIApp, listener: socket.socket) -> None:
+def run(app: Application, listener: socket.socket) -> None:
     """Returns after SIGTERM or Ctrl-C, once every request that had arrived is answered."""
-    server = web_server(app)
-    # Uvicorn hands the signal on once it has drained, which would otherwise end the process as a failure.
+    server = WebServer(app)
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, server.handle_exit)
+        signal.signal(number, lambda *_: setattr(server, "should_exit", True))
     threading.Thread(target=_end_in_time, args=[server], daemon=True).start()
     # The compiler's objects are many, and a full collection over them would stall every request.
     gc.freeze()
     # Requests that wait for a commit would each be searched several times.
     gc.set_threshold(20_000)
-    server.run([listener])
+    server.run(listener)

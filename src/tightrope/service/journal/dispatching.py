@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tightrope.dispatch.control import Awaited, DispatchControl, round_of
+from tightrope.dispatch.control import Awaited, DispatchControl
 from tightrope.dispatch.dispatcher import Dispatcher
 from tightrope.errors import InputError, NotPendingError, shown
 from tightrope.rows.arguments import Feedback, is_decision_id
@@ -85,7 +85,7 @@ class ServedDispatcher(Served):
         row = job.row or {}
         self._sweep_if_crowded(now)
         decision = self.policy.decide(row, time=now, explain=job.explain)
-        self._note(entries.Dispatched([self._choice(decision, row, now)], read_as_spelled=False))
+        self._note_jobs([self._choice(decision, row, now)])
         return _answer(decision)
 
     def decide_many(self, jobs: messages.Jobs, now: float) -> messages.Decisions:
@@ -96,7 +96,7 @@ class ServedDispatcher(Served):
         ):
             choices.append(self._choice(decision, row, now))
             answers.append(_answer(decision))
-        self._note(entries.Dispatched(choices, read_as_spelled=False))
+        self._note_jobs(choices)
         return messages.Decisions(answers)
 
     def record(self, record: messages.Record, now: float) -> messages.Recorded:
@@ -107,7 +107,7 @@ class ServedDispatcher(Served):
         )
         in_shadow = None if record.enforce else made.suggested_usage
         choice = self._choice(made, row, now, entries.Record(chance, made.suggested, in_shadow))
-        self._note(entries.Dispatched([choice], read_as_spelled=False))
+        self._note_jobs([choice])
         return messages.Recorded(
             made.id,
             made.action,
@@ -169,7 +169,7 @@ class ServedDispatcher(Served):
             raise NotPendingError(f"decision {id} {_why_not_rated(self._in_journal(id))}") from None
 
     def _in_journal(self, id: str) -> messages.PastDecision | None:
-        return past_decision(id, self._store.lines_about(self.name, round_of(id)))
+        return past_decision(self._store, self.name, id)
 
     def settle_many(self, bills: messages.Bills, now: float) -> messages.Done:
         return self._take(entries.Settled([_bill(bill.id, bill.usage) for bill in bills.bills]), now)
@@ -261,6 +261,11 @@ class ServedDispatcher(Served):
         self.erasures.append(erasure)
         self._note(entries.Erased())
         return DONE
+
+    def _note_jobs(self, choices: list[entries.Choice]) -> None:
+        self.made.append(entry := entries.Dispatched(choices, read_as_spelled=False))
+        if awaiting := self.tallies.follow_jobs(entry, self.control.take_awaiting()):
+            self._waiting.add(awaiting)
 
     def _note(self, entry: Entry) -> None:
         self.made.append(entry)

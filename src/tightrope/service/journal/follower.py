@@ -16,7 +16,7 @@ from tightrope.service.journal.clock import TOLERANCE
 from tightrope.service.journal.differences import log_changes
 from tightrope.service.journal.dispatching import ServedDispatcher
 from tightrope.service.journal.erasure import Erasure
-from tightrope.service.journal.history import mentions
+from tightrope.service.journal.history import Index
 from tightrope.service.journal.served import Served, ServedAllocator
 from tightrope.service.journal.tallies import tallies
 from tightrope.service.journal.tallies.forewarning import Forewarning
@@ -58,11 +58,11 @@ class Follower:
         self._logged_problem: Problem | None = None
         self._logged_position = -1
         self._forewarning = Forewarning(name)
-        self._mentions: list[Mention] = []
+        self._index, self._mentions = Index(name), list[Mention]()
         self._erasures: list[tuple[Erasure, int]] = []
 
     def forget(self) -> None:
-        self.position, self._mentions, self._erasures = -1, [], []
+        self.position, self._index, self._mentions, self._erasures = -1, Index(self.name), [], []
         vars(self).pop("served", None)  # Its memory is needed to load it again.
 
     def _serve(self, policy: Dispatcher | Allocator, declared: bytes, kept: tallies.Kept) -> None:
@@ -137,15 +137,18 @@ class Follower:
 
     def take_lines(self, now: float) -> list[Line]:
         """The entries that the policy has just made, as the journal's next lines."""
-        lines = []
-        for entry in self.served.made:
-            self.position += 1
-            lines.append(Line(self.name, self.position, now, content := entries.encode(entry)))
-            self._last_line = now, content
-            self._mentions += mentions(self.name, self.position, entry)
-            if isinstance(entry, entries.Erased):
-                self._erasures.append((self.served.erasures.pop(0), self.position))
-        self.served.made.clear()
+        name, served, first = self.name, self.served, self.position + 1
+        if not (made := served.made):
+            return []
+        contents = enumerate(map(entries.encode, made), first)
+        lines = [Line(name, position, now, content) for position, content in contents]
+        self._mentions += self._index.mentions(first, made)
+        if served.erasures:
+            erased = (position for position, entry in enumerate(made, first) if type(entry) is entries.Erased)
+            self._erasures += zip(served.erasures, erased, strict=True)
+            served.erasures.clear()
+        self.position, self._last_line = lines[-1].position, (now, lines[-1].entry)
+        made.clear()
         return lines
 
     def write(self, lines: list[Line]) -> None:

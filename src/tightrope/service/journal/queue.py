@@ -1,8 +1,11 @@
 """Group commit: whatever arrives while one batch is being written becomes the next."""
 
 import asyncio
+import logging
+import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -12,6 +15,7 @@ from tightrope.service.condition import Condition
 from tightrope.service.journal.replica import Replica, Request
 from tightrope.service.stores.store import UnavailableError
 
+_log = logging.getLogger("tightrope.service")
 MOST_WAITING = 4096
 MOST_BYTES_WAITING = 64 * 2**20
 LONGEST_WAIT = 10.0
@@ -19,10 +23,14 @@ LONGEST_WAIT = 10.0
 _LARGEST_BATCH, _LARGEST_BATCH_BYTES = 512, 2**20
 
 
+_LONGEST_HEAD_START = 0.005
+"""Seconds for which the loop stands aside for the writer: as long as Python lets one thread keep another waiting."""
+
+
 class _Waiting(Struct, gc=False):
     request: Request
     size: int
-    done: asyncio.Future[None]
+    then: Callable[[bytes | Exception], object]
 
 
 class Queue:
@@ -32,7 +40,9 @@ class Queue:
         self._replica, self._thread = replica, ThreadPoolExecutor(1, "tightrope-writer")
         self._waiting: deque[_Waiting] = deque()
         self._bytes, self._stalled = 0, False
-        self._writer: asyncio.Task[None] | None = None
+        self._idle: asyncio.Future[None] | None = None
+        """While there is work: done when there is none left."""
+        self._loop: asyncio.AbstractEventLoop
         self._alarm: asyncio.TimerHandle
 
     def __len__(self) -> int:
@@ -41,38 +51,57 @@ class Queue:
     def condition(self) -> Condition:
         return self._replica.condition()
 
-    def submit(self, request: Request, size: int = 0) -> asyncio.Future[None]:
-        """Done once `request.answer` is durable."""
+    def submit(self, request: Request, size: int, then: Callable[[bytes | Exception], object]) -> None:
+        """`then` gets the answer once it is durable, or else the error. It must not raise."""
         if self._stalled:
             raise UnavailableError("the store is not answering")
         if len(self._waiting) >= MOST_WAITING or self._bytes + size > MOST_BYTES_WAITING:
             raise UnavailableError("too many requests are waiting")
-        loop = asyncio.get_running_loop()
-        self._waiting.append(_Waiting(request, size, done := loop.create_future()))
+        if self._idle is None:
+            self._loop = asyncio.get_running_loop()
+            self._idle = self._loop.create_future()
+            self._loop.call_soon(self._begin_next)
+        self._waiting.append(_Waiting(request, size, then))
         self._bytes += size
-        if self._writer is None:
-            self._writer = loop.create_task(self._write())
-        return done
 
-    async def _write(self) -> None:
-        loop = asyncio.get_running_loop()
+    async def ask(self, request: Request, size: int = 0) -> bytes | Exception:
+        done: asyncio.Future[bytes | Exception] = asyncio.get_running_loop().create_future()
+        self.submit(request, size, lambda answer: None if done.cancelled() else done.set_result(answer))
+        return await done
+
+    def _begin_next(self) -> None:
+        if batch := self._take():
+            self._alarm = self._loop.call_later(LONGEST_WAIT, self._give_up, batch)
+            committing = threading.Event()
+            self._thread.submit(self._write, batch, [each.request for each in batch], committing)
+            # Each call of SQLite gives up the interpreter lock, which a busy loop is slow to give back. So the
+            # writer goes first, and the loop sends answers and reads requests while the disk has the commit.
+            if self._replica.store.is_embedded:
+                committing.wait(_LONGEST_HEAD_START)
+        elif self._idle is not None:
+            self._idle.set_result(None)
+            self._idle = None
+
+    def _write(self, batch: list[_Waiting], requests: list[Request], committing: threading.Event) -> None:
+        """In the writer's thread."""
+        early = partial(self._loop.call_soon_threadsafe, self._answer_before_tidying, batch)
         try:
-            while batch := self._take():
-                self._alarm = loop.call_later(LONGEST_WAIT, self._give_up, batch)
-                early = partial(loop.call_soon_threadsafe, self._answer_before_tidying, batch)
-                await loop.run_in_executor(
-                    self._thread, self._replica.run, [each.request for each in batch], early
-                )
-                self._answer(batch)
-        finally:
-            self._writer = None
+            self._replica.run(requests, early, committing.set)
+        except Exception:
+            _log.exception("fault after a commit; nothing is lost")
+        committing.set()
+        self._loop.call_soon_threadsafe(self._end, batch)
+
+    def _end(self, batch: list[_Waiting]) -> None:
+        self._answer(batch)
+        self._begin_next()
 
     def _answer(self, batch: list[_Waiting]) -> None:
         self._alarm.cancel()
         self._stalled = False
         for each in batch:
-            if not each.done.done():
-                each.done.set_result(None)
+            each.then(each.request.answer)
+        batch.clear()  # Each gets one answer.
 
     def _answer_before_tidying(self, batch: list[_Waiting]) -> None:
         self._answer(batch)
@@ -97,14 +126,15 @@ class Queue:
 
     def _give_up(self, batch: list[_Waiting]) -> None:
         """The batch may still commit. A retry with the same key finds out."""
-        for each in (*batch, *self._waiting):
-            if not each.done.done():
-                each.done.set_exception(UnavailableError("the store is not answering"))
+        abandoned = (*batch, *self._waiting)
+        batch.clear()
         self._waiting.clear()
         self._bytes, self._stalled = 0, True
+        for each in abandoned:
+            each.then(UnavailableError("the store is not answering"))
 
     async def close(self) -> None:
-        if self._writer is not None:
-            await self._writer
+        if self._idle is not None:
+            await self._idle
         await asyncio.get_running_loop().run_in_executor(self._thread, self._replica.close)
         self._thread.shutdown()

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from tightrope.errors import InputError
+from tightrope.service import logs
 from tightrope.service.condition import Condition, PolicyCondition
 from tightrope.service.journal.clock import Clock
 from tightrope.service.journal.declared import Declared, apply_file, load_or_create
@@ -37,7 +38,7 @@ class Request(msgspec.Struct):
 class _Outcome(msgspec.Struct):
     """What a transaction has done, beyond its answers."""
 
-    fresh: list[tuple[str, Set[str], Any]] = []
+    fresh: list[tuple[str, Set[str], list[Any]]] = []
     written: list[Follower] = []
     accepts_clock: bool = False
 
@@ -50,9 +51,9 @@ class Replica:
         store: Store,
         problems: Mapping[str, Declared],
         keep_seconds: float,
-        on_commit: Callable[[Sequence[tuple[str, Set[str], Any]]], None] = lambda answers: None,
+        on_commit: Callable[[Sequence[tuple[str, Set[str], list[Any]]]], None] = lambda answers: None,
     ) -> None:
-        """`on_commit` gets the policy, its constraints with `by`, and the answer of each request that has run."""
+        """`on_commit` gets each policy, its constraints with `by`, and the answers of its requests that have run."""
         self.store, self._on_commit, self._failing = store, on_commit, False
         self.followers = {name: Follower(name, store, keep_seconds) for name in sorted(problems)}
         self._ahead: dict[str, float] = dict.fromkeys(problems, 0.0)
@@ -76,7 +77,8 @@ class Replica:
         for name, follower in self.followers.items():
             position, reading = store.lock(name)
             try:
-                load_or_create(problems[name], follower, position)
+                with logs.about(name):
+                    load_or_create(problems[name], follower, position)
             except InputError as error:
                 raise InputError(f"{store.name}: cannot open the policy {name!r}: {error}") from None
             if not is_indexed:
@@ -90,7 +92,9 @@ class Replica:
         for name, follower in self.followers.items():
             if self._clock.gap_at_start:
                 follower.spare_keys(last_entry)
-            if lines := apply_file(problems[name], follower, self._clock.now):
+            with logs.about(name):
+                lines = apply_file(problems[name], follower, self._clock.now)
+            if lines:
                 follower.write(lines)
                 changed.append(follower)
             self._check_ledger_time(follower, self._clock.now)
@@ -107,8 +111,16 @@ class Replica:
         clock = self._clock
         return Condition(not self._failing, clock.jump, clock.gap_at_start, clock.warnings(), policies)
 
-    def run(self, batch: Sequence[Request], before_tidying: Callable[[], object] = lambda: None) -> None:
-        """Give each request its answer, or the error that it met. The answers need not wait for tidying."""
+    def run(
+        self,
+        batch: Sequence[Request],
+        before_tidying: Callable[[], object] = lambda: None,
+        before_commit: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Give each request its answer, or the error that it met. The answers need not wait for tidying.
+
+        After `before_commit`, the thread does little but wait for the disk.
+        """
         by_policy, outcome = defaultdict(list), _Outcome()
         for request in batch:
             by_policy[request.policy].append(request)
@@ -116,10 +128,12 @@ class Replica:
             with self.store.transaction():
                 # Every replica locks in this order, so none can deadlock.
                 for name in sorted(by_policy):
-                    self._run_policy(self.followers[name], by_policy[name], outcome)
+                    with logs.about(name):
+                        self._run_policy(self.followers[name], by_policy[name], outcome)
                 if outcome.accepts_clock:
                     self.store.accept_clock()
                     _, accepted = self.store.lock(name)
+                before_commit()
         except Exception as error:
             self._fail(batch, outcome, error)
             return
@@ -236,40 +250,47 @@ class Replica:
         now: float,
         outcome: _Outcome,
     ) -> list[Line]:
-        lines, keyed = list[Line](), follower.served.keyed_constraints
+        lines, served = list[Line](), follower.served
+        made, fresh, with_keys = served.made, list[Any](), list[tuple[int, Request, bytes]]()
+        outcome.fresh.append((follower.name, served.keyed_constraints, fresh))
         # A look-up reads the journal beside the policy, so it must come while the two agree.
-        for request in sorted(batch, key=lambda request: request.method != "look_up"):
-            if request.key in answered:
-                _repeat(request, *answered[request.key])
+        if look_ups := [request for request in batch if request.method == "look_up"]:
+            batch = look_ups + [request for request in batch if request.method != "look_up"]
+        for request in batch:
+            if (key := request.key) in answered:
+                _repeat(request, *answered[key])
                 continue
+            if (method := request.method) == "rewind":
+                lines += follower.take_lines(now)  # It may change the time.
             try:
-                answer = getattr(follower.served, request.method)(*request.arguments, now)
+                answer = getattr(served, method)(*request.arguments, now)
                 request.answer = content = _encode(answer)
             except Exception as error:
                 request.answer = error
                 if not isinstance(error, InputError):
                     raise
-                lines += follower.take_lines(now)
                 continue
-            if request.method == "accept_clock":
+            if method == "accept_clock":
                 outcome.accepts_clock = True
-            elif request.method == "rewind":
+            elif method == "rewind":
                 fields = {"policy": follower.name, "to": request.arguments[0].time}
                 _log.warning(
                     "ledger rewound", extra={"fields": fields | {"reason": request.arguments[0].reason}}
                 )
                 # If it is the held time that is wrong, the next request would undo the rewind.
-                if self._clock.is_vouched_for(follower.served.control.latest_time):
+                if self._clock.is_vouched_for(served.control.latest_time):
                     outcome.accepts_clock, now = True, self._clock.latest.time
-            lines += follower.take_lines(now)
-            outcome.fresh.append((follower.name, keyed, answer))
-            if request.key is not None:
-                answered[request.key] = request.fingerprint, content
-                line = lines[-1]
-                line.key, line.request, line.answer = request.key, request.fingerprint, content
-        if lines:  # A mere reading changes nothing.
-            follower.served.end_overdue(now)
-        return lines + follower.take_lines(now)
+            fresh.append(answer)
+            if key is not None:
+                answered[key] = request.fingerprint, content
+                with_keys.append((len(lines) + len(made) - 1, request, content))
+        if lines or made:  # A mere reading changes nothing.
+            served.end_overdue(now)
+        lines += follower.take_lines(now)
+        for last_of_its_own, request, content in with_keys:
+            line = lines[last_of_its_own]
+            line.key, line.request, line.answer = request.key, request.fingerprint, content
+        return lines
 
     def close(self) -> None:
         """Leave snapshots, so that the next start has nothing to repeat."""

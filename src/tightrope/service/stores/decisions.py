@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 _ROUNDS_PER_STATEMENT = 500
+LINES_PER_MENTION = 32
+"""A decision is in one of so many lines, from the last mention of a decision that is not later than it."""
 
 
 class Mention(NamedTuple):
@@ -31,6 +33,9 @@ class Alias(NamedTuple):
 
 
 class DecisionTables(ABC):
+    _entry_has: str
+    """The condition that a line's entry has the bytes ?."""
+
     @abstractmethod
     def _run(self, sql: str, *values: object) -> Any:
         """A cursor. `sql` has ? for each value."""
@@ -55,19 +60,32 @@ class DecisionTables(ABC):
         replacing = "ON CONFLICT (policy, round, position) DO UPDATE SET is_decision = excluded.is_decision"
         self._insert("tightrope_mentions", ("text", "int8", "int8", "bool"), mentions, replacing)
 
-    def lines_about(self, policy: str, round: int) -> list[tuple[float, bytes]]:
-        """The time and entry of each line that mentions the round, in order."""
-        column = "(SELECT {} FROM tightrope_journal j WHERE j.policy = m.policy AND j.position = m.position)"
+    def lines_near_decision(self, policy: str, round: int, text: bytes) -> list[tuple[float, bytes]]:
+        """The time and entry of the lines that could have the round's decision, and do have the text."""
+        sql = "SELECT position FROM tightrope_mentions WHERE policy = ? AND round <= ? AND is_decision"
+        nearest = self._run(f"{sql} ORDER BY round DESC, position DESC LIMIT 1", policy, round).fetchall()
+        if not nearest:
+            return []
         sql = (
-            f"SELECT {column.format('time')}, {column.format('entry')} FROM tightrope_mentions m "
-            "WHERE policy = ? AND round = ? ORDER BY position"
+            "SELECT time, entry FROM tightrope_journal WHERE policy = ? AND position >= ? AND position < ? "
+            f"AND {self._entry_has}"
         )
-        return [line for line in self._run(sql, policy, round).fetchall() if line[1] is not None]
+        [(first,)] = nearest
+        return list(self._run(sql, policy, first, first + LINES_PER_MENTION, text).fetchall())
+
+    def feedback_about(self, policy: str, round: int) -> list[bytes]:
+        """The entries, in order."""
+        sql = (
+            "SELECT (SELECT entry FROM tightrope_journal j WHERE j.policy = m.policy AND j.position = m.position) "
+            "FROM tightrope_mentions m WHERE policy = ? AND round = ? AND NOT is_decision ORDER BY position"
+        )
+        return [entry for (entry,) in self._run(sql, policy, round).fetchall() if entry is not None]
 
     def _prune_mentions(self, policy: str, first_position: int) -> None:
-        """Of the decisions that the journal no longer has."""
+        """Those that lead only to decisions which the journal no longer has."""
+        first_needed = first_position - LINES_PER_MENTION + 1
         sql = "SELECT round FROM tightrope_mentions WHERE policy = ? AND is_decision AND position >= ?"
-        kept = self._run(f"{sql} ORDER BY round LIMIT 1", policy, first_position).fetchone()
+        kept = self._run(f"{sql} ORDER BY round LIMIT 1", policy, first_needed).fetchone()
         column, bound = ("position", first_position) if kept is None else ("round", kept[0])
         self._run(f"DELETE FROM tightrope_mentions WHERE policy = ? AND {column} < ?", policy, bound)
 

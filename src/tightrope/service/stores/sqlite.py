@@ -20,6 +20,8 @@ _SETTINGS = (
 )
 _LINES_PER_INSERT = 128
 """Older SQLite takes at most 999 values in a statement."""
+_STATEMENTS_KEPT = 512
+"""Each size of batch has statements of its own."""
 SPARE_BYTES = 32 * 2**20
 """Unused room that is kept, since the journal will soon want it again."""
 _MOST_BYTES_MOVED = 256 * 2**20
@@ -29,6 +31,7 @@ _MOST_BYTES_MOVED = 256 * 2**20
 class SqliteStore(Store):
     _entry_has = "instr(entry, ?) > 0"
     failures = (sqlite3.Error, OSError)
+    is_embedded = True
     clock = staticmethod(time.time)
 
     def __init__(self, path: str, read_only: bool = False) -> None:
@@ -44,7 +47,9 @@ class SqliteStore(Store):
             # Journals hold users' rows. SQLite gives its other files the mode of this one.
             if not self._path.exists():
                 self._path.touch(0o600)
-        connection = sqlite3.connect(self._path, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            self._path, isolation_level=None, check_same_thread=False, cached_statements=_STATEMENTS_KEPT
+        )
         try:
             if not self._path.stat().st_size:
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -128,6 +133,6 @@ class SqliteStore(Store):
         for start in range(0, len(rows), _LINES_PER_INSERT):
             part = rows[start : start + _LINES_PER_INSERT]
             marks = ",".join([f"({','.join('?' * len(kinds))})"] * len(part))
-            self._run(
-                f"INSERT OR ROLLBACK INTO {table} VALUES {marks} {on_conflict}", *chain.from_iterable(part)
-            )
+            # The driver looks for an adapter for each `bytes`, which costs more than this copy.
+            values = [bytearray(each) if type(each) is bytes else each for each in chain.from_iterable(part)]
+            self._run(f"INSERT OR ROLLBACK INTO {table} VALUES {marks} {on_conflict}", *values)

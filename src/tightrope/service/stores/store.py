@@ -69,8 +69,8 @@ class Store(DecisionTables):
     name: str
     """What to call it in a message; never with a password."""
     failures: tuple[type[Exception], ...]
-    _entry_has: str
-    """The condition that a line's entry has the bytes ?."""
+    is_embedded = False
+    """Does it run in this process?"""
     monotonic = staticmethod(time.monotonic)
 
     def __init__(self, read_only: bool) -> None:

@@ -1,7 +1,7 @@
 """A dispatch policy's tallies: each job is followed from its decision to its bill and its rating."""
 
 from collections import OrderedDict, defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from tightrope.dispatch.control import Awaited, DispatchControl
 from tightrope.rows.arguments import id_prefix, parse_id
@@ -30,6 +30,10 @@ def _plus(rating: float | None, lesson: entries.Lesson) -> float | None:
     return rating if part is None else part + (rating or 0.0)
 
 
+def _named(charges: list[float], constraints: list[tuple[str, int]]) -> dict[str, float]:
+    return {name: charges[c] for name, c in constraints}
+
+
 class DispatchTallies(Tallies):
     _control: DispatchControl
 
@@ -44,6 +48,8 @@ class DispatchTallies(Tallies):
         constraints = [(name, c, each.late) for c, (name, each) in enumerate(problem.constraints.items())]
         self._late = [(name, c) for name, c, is_late in constraints if is_late]
         self._prompt = [(name, c) for name, c, is_late in constraints if not is_late]
+        self._latest: dict[str, tuple[list[float], dict[str, float], dict[str, float]]] = {}
+        """By action, its latest charges, and those that are paid and held by name, for jobs to share."""
         self._keyed = [(name, sheet) for name, sheet in self.sheets.items() if name != UNKEYED]
         self._options = {action: option for option, action in enumerate(problem.actions)}
         self._may_decline, self._sign = problem.may_decline, 1.0 if problem.cost is None else -1.0
@@ -79,15 +85,20 @@ class DispatchTallies(Tallies):
             else:
                 step.declined += 1
             return
-        charges, held = self._control.latest_charges(self._options[action]), {}
-        for name, c in self._late:
-            held[name] = charges[c]
-        self._open[choice.id] = job = OpenJob(choice.id, now, action, {}, held)
+        charges, latest = self._control.latest_charges(self._options[action]), self._latest.get(action)
+        if latest is None or latest[0] != charges:
+            latest = self._latest[action] = (
+                charges,
+                _named(charges, self._prompt),
+                _named(charges, self._late),
+            )
+        _, paid, held = latest
+        self._open[choice.id] = job = OpenJob(choice.id, now, action, paid, held)
         step.of(action).jobs += 1
         if choice.record is not None and choice.record.suggested_usage is not None:
             self._open_in_shadow(job, choice.row, choice.record)
-        if self._prompt:
-            self._charge(job, {name: charges[c] for name, c in self._prompt})
+        if paid:
+            self._add_usage(job, paid, 1.0)
 
     def _open_in_shadow(self, job: OpenJob, row: entries.Row, record: entries.Record) -> None:
         job.suggested, job.suggested_usage = record.suggested or NO_ACTION, record.suggested_usage
@@ -113,9 +124,10 @@ class DispatchTallies(Tallies):
                 sheet = self.sheets[name]
                 sheet.count_shadow(sheet.number_of(key), job.action, job.suggested, jobs)
 
-    def _charge(self, job: OpenJob, amounts: Mapping[str, float]) -> None:
-        job.paid.update(amounts)
-        self._add_usage(job, amounts, 1.0)
+    def _bill(self, job: OpenJob, bills: dict[str, float]) -> None:
+        job.paid = job.paid | bills
+        job.held = {name: amount for name, amount in job.held.items() if name not in bills}
+        self._add_usage(job, bills, 1.0)
 
     def _add_usage(self, job: OpenJob, amounts: Mapping[str, float], sign: float) -> None:
         """A suggestion's usage is added with the real one, so that the two sums are over the same jobs."""
@@ -160,19 +172,20 @@ class DispatchTallies(Tallies):
         while len(self._open) > pending:
             closed.append(self._open.popitem(last=False)[1])
         if closed:
-            self._close(closed, {each.id for each in awaiting}, suggestions)
+            self._close(closed, {each.id for each in awaiting} if awaiting else (), suggestions)
         if suggestions:
             return [each._replace(suggested=suggestions.get(each.id)) for each in awaiting]
         return awaiting
 
-    def _close(self, jobs: list[OpenJob], awaiting: set[str], suggestions: dict[str, str]) -> None:
+    def _close(self, jobs: list[OpenJob], awaiting: Container[str], suggestions: dict[str, str]) -> None:
         for job in jobs:
             if job.held:
                 self._add_usage(job, job.held, 1.0)
-            if job.id not in awaiting:
+            if job.id in awaiting:
+                if job.suggested is not None:
+                    suggestions[job.id] = job.suggested
+            elif job.rating is not None:
                 self._rate(job.action, job.time, job.suggested, job.rating)
-            elif job.suggested is not None:
-                suggestions[job.id] = job.suggested
 
     def _rating_of(self, awaited: Awaited) -> float | None:
         return None if awaited.reward is None else self._sign * awaited.reward
@@ -187,10 +200,7 @@ class DispatchTallies(Tallies):
             if (job := self._open.get(id)) is not None:
                 job.rating = _plus(job.rating, lesson)
                 if lesson.usage:
-                    bills = {name: amount for name, amount in lesson.usage.items() if amount is not None}
-                    for name in bills:
-                        job.held.pop(name, None)
-                    self._charge(job, bills)
+                    self._bill(job, {name: bill for name, bill in lesson.usage.items() if bill is not None})
                 if is_final or type(entry) is entries.Settled:
                     closed.append(self._open.pop(id))
             elif (each := awaited.get(id)) is not None:

@@ -34,6 +34,7 @@ class OpenJob(Struct, array_like=True, gc=False):
     action: str
     paid: dict[str, float]
     held: dict[str, float]
+    """Jobs share those two, so they are replaced and never changed."""
     rating: float | None = None
     suggested: str | None = None
     """The rest is only for shadow mode."""

@@ -22,6 +22,7 @@ class Scale(NamedTuple):
 
 SCALES: dict[Span, Scale] = {"hour": Scale(60, 60), "day": Scale(3600, 24), "month": Scale(86_400, 31)}
 _FINEST = SCALES["hour"]
+_MINUTE, _FINEST_REACH = _FINEST.seconds, -_FINEST.earliest(0)
 
 
 class Step(Struct, omit_defaults=True, gc=False):
@@ -63,7 +64,7 @@ class Timeline(Struct):
 
     def present(self, now: float) -> Step:
         """The step for a job that comes now."""
-        if not 0.0 <= now - self.minute < _FINEST.seconds:
+        if not 0.0 <= now - self.minute < _MINUTE:
             old, self.steps, self.minute = self.steps, {}, _FINEST.start_of(now)
             for start, step in old.items():
                 moved = self._start_for(start)
@@ -82,6 +83,8 @@ class Timeline(Struct):
     def _start_for(self, time: float) -> int | None:
         if time >= self.minute:  # Also what a wrong clock has left in the future.
             return self.minute
+        if time >= self.minute - _FINEST_REACH:  # As the loop would find, without its calls.
+            return int(time // _MINUTE) * _MINUTE
         for scale in SCALES.values():
             if time >= scale.earliest(self.minute):
                 return scale.start_of(time)
