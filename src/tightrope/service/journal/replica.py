@@ -205,9 +205,10 @@ class Replica:
         outcome.fresh += own.fresh
         outcome.accepts_clock |= own.accepts_clock
         if lines:
-            follower.work += perf_counter() - started
             outcome.written.append(follower)
             follower.write(lines)
+            # With the writing, since a restart takes longer to read and repeat a line than it took to make.
+            follower.work += perf_counter() - started
 
     def _level(self, follower: Follower) -> float | None:
         """Lock the policy and catch up. Returns the time, or None if the policy cannot be loaded."""
