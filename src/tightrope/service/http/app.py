@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -106,15 +106,21 @@ class _Service:
             (re.compile(re.sub(r"\\{\w+\\}", "([^/]+)", re.escape(path))).fullmatch, by_verb)
             for path, by_verb in by_path.items()
         ]
+        self._route_of = lru_cache(maxsize=256)(self._match)
         self._count_unknown = metrics.counter_for("unknown")
 
+    def _match(self, path: bytes) -> tuple[dict[bytes, _Endpoint] | None, tuple[str, ...]]:
+        text = unquote(path.decode("latin-1"))
+        for match, by_verb in self._routes:
+            if found := match(text):
+                return by_verb, found.groups()
+        return None, ()
+
     def admit(self, exchange: Exchange) -> Handler | Reply:
-        path = unquote(exchange.path.decode("latin-1"))
+        by_verb, exchange.arguments = self._route_of(exchange.path)
         try:
-            for match, by_verb in self._routes:
-                if found := match(path):
-                    exchange.arguments = found.groups()
-                    return self._handler(by_verb, exchange)
+            if by_verb is not None:
+                return self._handler(by_verb, exchange)
             exchange.count = self._count_unknown
             self._access.check_host(exchange.headers)
             return failure(404, "there is no such route; /openapi.json lists them")

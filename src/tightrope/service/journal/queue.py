@@ -23,6 +23,7 @@ LONGEST_WAIT = 10.0
 _LARGEST_BATCH, _LARGEST_BATCH_BYTES = 512, 2**20
 
 
+_SMALLEST_TO_SPLIT = 16
 _LONGEST_HEAD_START = 0.005
 """Seconds for which the loop stands aside for the writer: as long as Python lets one thread keep another waiting."""
 
@@ -69,8 +70,11 @@ class Queue:
         self.submit(request, size, lambda answer: None if done.cancelled() else done.set_result(answer))
         return await done
 
-    def _begin_next(self) -> None:
-        if batch := self._take():
+    def _begin_next(self, previous: int = _LARGEST_BATCH) -> None:
+        # Callers that wait for their answers fall into two batches that take turns, and the loop serves one
+        # while the disk has the other. If they are of unequal sizes, each of the two is idle in turn.
+        even = max((len(self._waiting) + previous + 1) // 2, _SMALLEST_TO_SPLIT)
+        if batch := self._take(min(even, _LARGEST_BATCH)):
             self._alarm = self._loop.call_later(LONGEST_WAIT, self._give_up, batch)
             committing = threading.Event()
             self._thread.submit(self._write, batch, [each.request for each in batch], committing)
@@ -90,11 +94,11 @@ class Queue:
         except Exception:
             _log.exception("fault after a commit; nothing is lost")
         committing.set()
-        self._loop.call_soon_threadsafe(self._end, batch)
+        self._loop.call_soon_threadsafe(self._end, batch, len(requests))
 
-    def _end(self, batch: list[_Waiting]) -> None:
+    def _end(self, batch: list[_Waiting], size: int) -> None:
         self._answer(batch)
-        self._begin_next()
+        self._begin_next(size)
 
     def _answer(self, batch: list[_Waiting]) -> None:
         self._alarm.cancel()
@@ -116,9 +120,9 @@ class Queue:
         else:
             self._give_up([])
 
-    def _take(self) -> list[_Waiting]:
+    def _take(self, most: int) -> list[_Waiting]:
         batch, size = list[_Waiting](), 0
-        while self._waiting and len(batch) < _LARGEST_BATCH and size < _LARGEST_BATCH_BYTES:
+        while self._waiting and len(batch) < most and size < _LARGEST_BATCH_BYTES:
             batch.append(self._waiting.popleft())
             size += batch[-1].size
         self._bytes -= size

@@ -15,7 +15,8 @@ _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",
     "cache_size = -8000",
-    "wal_autocheckpoint = 4000",
+    # Requests wait for a checkpoint, which writes a page of the keys' index once however often it changed.
+    "wal_autocheckpoint = 7500",
     f"journal_size_limit = {32 * 2**20}",
 )
 _LINES_PER_INSERT = 128
