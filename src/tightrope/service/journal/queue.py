@@ -71,16 +71,18 @@ class Queue:
         return await done
 
     def _begin_next(self, previous: int = _LARGEST_BATCH) -> None:
-        # Callers that wait for their answers fall into two batches that take turns, and the loop serves one
-        # while the disk has the other. If they are of unequal sizes, each of the two is idle in turn.
-        even = max((len(self._waiting) + previous + 1) // 2, _SMALLEST_TO_SPLIT)
-        if batch := self._take(min(even, _LARGEST_BATCH)):
+        is_embedded, most = self._replica.store.is_embedded, _LARGEST_BATCH
+        if is_embedded:
+            # Callers that wait for their answers fall into two batches, and the loop serves one while the disk
+            # has the other. With unequal sizes, the loop and the disk would be idle in turn.
+            most = min(most, max((len(self._waiting) + previous + 1) // 2, _SMALLEST_TO_SPLIT))
+        if batch := self._take(most):
             self._alarm = self._loop.call_later(LONGEST_WAIT, self._give_up, batch)
             committing = threading.Event()
             self._thread.submit(self._write, batch, [each.request for each in batch], committing)
             # Each call of SQLite gives up the interpreter lock, which a busy loop is slow to give back. So the
             # writer goes first, and the loop sends answers and reads requests while the disk has the commit.
-            if self._replica.store.is_embedded:
+            if is_embedded:
                 committing.wait(_LONGEST_HEAD_START)
         elif self._idle is not None:
             self._idle.set_result(None)
