@@ -48,6 +48,7 @@ RETURNED = {
     "allocate explanation": types.Explanation,
     "account": AccountStatement,
     "correction": Correction,
+    "past decision": tr.PastDecision,
     "result": result.Result,
     "yardstick": result.Yardstick,
     "interval": result.Interval,

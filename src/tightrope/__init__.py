@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         Product,
         Simplex,
     )
+    from tightrope.service.messages import PastDecision
     from tightrope.sweeps.api import compare
     from tightrope.sweeps.comparison import Comparison
     from tightrope.types import (
@@ -77,6 +78,7 @@ __all__ = [
     "Measures",
     "NotPendingError",
     "Option",
+    "PastDecision",
     "Periods",
     "Problem",
     "Product",
@@ -126,6 +128,7 @@ _NAMES_IN = {
         "Product",
         "Simplex",
     ],
+    "service.messages": ["PastDecision"],
     "sweeps.api": ["compare"],
     "sweeps.comparison": ["Comparison"],
     "types": [

@@ -141,7 +141,7 @@ class PolicyOverview(Struct, kw_only=True):
     name: str
     kind: str
     policy: str
-    objective: Literal["reward", "cost"]
+    goal: Literal["reward", "cost"]
     time: float
     rounds: int
     pending: int

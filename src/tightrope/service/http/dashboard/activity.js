@@ -7,9 +7,9 @@ const usageOf = (step, action, constraint) => step.actions[action]?.usage[constr
 const tile = (label, figure, note, tone = "") => make(`div.tile.${tone}`, make("small", label), make("b", figure), make("small", note));
 
 /** Each is {text, tone}, and is shown under the action's name. */
-function noticesAbout(action, policy, { objective }) {
+function noticesAbout(action, policy, { goal }) {
   if (action in policy.alarms) {
-    return [{ text: `Has got worse, by about ${amount(policy.alarms[action])} in mean ${objective}`, tone: "bad" }];
+    return [{ text: `Has got worse, by about ${amount(policy.alarms[action])} in mean ${goal}`, tone: "bad" }];
   }
   return policy.actions.includes(action) ? [] : [{ text: "No longer in the problem", tone: "" }];
 }
@@ -65,20 +65,20 @@ class ActionsCard {
 
   tiles(policy) {
     const { total } = policy, jobs = jobsIn(total), refused = refusedIn(total), constraint = this.constraint(policy);
-    const { isGateway, job, Jobs, objective } = this.terms, { title, figure } = this.usage(constraint);
+    const { isGateway, job, Jobs, goal } = this.terms, { title, figure } = this.usage(constraint);
     const ratings = Object.values(total.actions).map(totals => totals.ratings), rated = sum(ratings.map(each => each.count));
     const usage = sum(Object.keys(total.actions).map(action => usageOf(total, action, constraint)));
     return [
       tile(Jobs, count(jobs), total.declined ? `and ${count(total.declined)} declined by choice` : isGateway ? "served" : "given an action"),
       tile("Refused", count(refused), `${percent(refused, jobs + refused + total.declined)} of all`, refused ? "bad" : ""),
-      tile(`Mean ${objective}`, rated ? amount(sum(ratings.map(each => each.count * each.mean)) / rated) : "–", `${count(rated)} rated`),
+      tile(`Mean ${goal}`, rated ? amount(sum(ratings.map(each => each.count * each.mean)) / rated) : "–", `${count(rated)} rated`),
       constraint && tile(named(title), figure(usage), jobs ? `${figure(usage / jobs)} a ${job}` : ""),
     ].filter(Boolean);
   }
 
   show(policy, colours) {
     const { total } = policy, constraint = this.constraint(policy), jobs = jobsIn(total);
-    const { job, Jobs, Action, action: noun, objective } = this.terms, { title, column, mean, figure, axis } = this.usage(constraint);
+    const { job, Jobs, Action, action: noun, goal } = this.terms, { title, column, mean, figure, axis } = this.usage(constraint);
     const ratings = colours.coloured.map(action => {
       const points = pooledRatings(policy.history, action);
       const note = step => ` (${count(points.get(step).rated)} rated)`;
@@ -92,7 +92,7 @@ class ActionsCard {
       this.charts,
       stackedBars(`Share of ${job}s`, policy, colours.series((step, action) => (step.actions[action]?.jobs ?? 0) / (jobsIn(step) || 1)),
         { label: share, text: share, empty: `No ${job}s` }),
-      lines(`Mean ${objective}, by the time of the ${job}`, policy, ratings, { empty: "No ratings" }),
+      lines(`Mean ${goal}, by the time of the ${job}`, policy, ratings, { empty: "No ratings" }),
       constraint && stackedBars(title, policy, colours.series((step, action) => usageOf(step, action, constraint)),
         { label: axis, text: figure, empty: "No usage" }) || null,
       stackedBars(`Refused ${job}s, by the limit in the way`, policy, refusals, { empty: `No ${job} was refused` }),
@@ -107,7 +107,7 @@ class ActionsCard {
         { label: Jobs, cell: action => count(of(action).jobs) },
         { label: "Share", cell: action => percent(of(action).jobs, jobs) },
         { label: "Rated", cell: action => count(of(action).ratings.count) },
-        { label: `Mean ${objective}`, cell: action => meanWithInterval(of(action).ratings) },
+        { label: `Mean ${goal}`, cell: action => meanWithInterval(of(action).ratings) },
         constraint && { label: column, cell: action => figure(usageOf(total, action, constraint)) },
         constraint && { label: mean, cell: action => (of(action).jobs ? figure(usageOf(total, action, constraint) / of(action).jobs) : "–") },
       ].filter(Boolean), actions.filter((action, i) => i < MOST_ACTIONS || notices(action).length)),

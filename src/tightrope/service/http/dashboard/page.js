@@ -23,7 +23,7 @@ async function get(path, query) {
   return body;
 }
 
-const shapeOf = policy => JSON.stringify([policy.name, policy.kind, policy.keyed, policy.in_dollars, policy.objective]);
+const shapeOf = policy => JSON.stringify([policy.name, policy.kind, policy.keyed, policy.in_dollars, policy.goal]);
 
 class PolicyView {
   constructor(policy) {

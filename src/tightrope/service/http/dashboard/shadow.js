@@ -44,7 +44,7 @@ class ShadowCard {
   }
 
   show({ shadow }, colours, pages) {
-    const { isGateway, job, Action, objective, amountOf } = this.terms;
+    const { isGateway, job, Action, goal, amountOf } = this.terms;
     this.colours = colours;
     pages.forEach((page, i) => this.tables[i].show(page));
     const { total, agreed, chosen, suggested } = shadow, declined = suggested[DECLINE];
@@ -64,7 +64,7 @@ class ShadowCard {
           { label: "Chosen", cell: share(chosen) },
           { label: "Suggested", cell: share(suggested) },
           { label: "Rated", cell: action => chosen[action] && count(chosen[action].ratings.count) },
-          { label: `Mean ${objective} when chosen`, cell: action => chosen[action] && meanWithInterval(chosen[action].ratings) },
+          { label: `Mean ${goal} when chosen`, cell: action => chosen[action] && meanWithInterval(chosen[action].ratings) },
         ], actions)),
         make("div", make("h4", "Spending"), table([
           { label: isGateway ? "Budget" : "Limit", cell: named },
@@ -80,19 +80,19 @@ class ShadowCard {
   }
 }
 
-function meanInWords({ count: rated, mean, interval }, objective) {
+function meanInWords({ count: rated, mean, interval }, goal) {
   const doubt = interval ? `95% interval ${amount(interval[0])} to ${amount(interval[1])}` : "no interval yet";
-  return `a mean ${objective} of ${amount(mean)} (${doubt}; ${count(rated)} rated)`;
+  return `a mean ${goal} of ${amount(mean)} (${doubt}; ${count(rated)} rated)`;
 }
 
 const ownChoices = ({ isGateway }) => (isGateway ? "LiteLLM's choices" : "your own choices");
 
 function whatIsKnown({ total, agreed }, terms) {
-  const rated = total.ratings.count, { job, objective } = terms;
+  const rated = total.ratings.count, { job, goal } = terms;
   const facts = !rated ? [`No ${job} is rated yet, so nothing can be said about quality.`] : [
     `${count(rated)} of the ${plural(total.jobs, job)} (${percent(rated, total.jobs)}) ${rated === 1 ? "is" : "are"} rated so far. More ratings may still come.`,
-    `${capital(ownChoices(terms))} have ${meanInWords(total.ratings, objective)}.`,
-    agreed.ratings.count ? `The ${job}s where both agreed have ${meanInWords(agreed.ratings, objective)}.` : `No ${job} where both agreed is rated yet.`,
+    `${capital(ownChoices(terms))} have ${meanInWords(total.ratings, goal)}.`,
+    agreed.ratings.count ? `The ${job}s where both agreed have ${meanInWords(agreed.ratings, goal)}.` : `No ${job} where both agreed is rated yet.`,
   ];
   return make("div", make("h4", "What can be said about quality"), make("ul", facts.map(fact => make("li", fact))));
 }

@@ -52,12 +52,12 @@ const inDollars = figure => number => `${number < 0 ? "-" : ""}$${figure(Math.ab
 const dollars = inDollars(size => (size < 1e15 && (size >= 1 || /^0\.\d$/.test(amount(size))) ? wholeCents(size) : amount(size)));
 
 /** A policy's own words. The operator of a gateway has requests, models and dollars. */
-function termsOf({ in_dollars, objective }) {
+function termsOf({ in_dollars, goal }) {
   const isGateway = in_dollars.length > 0, isMoney = constraint => in_dollars.includes(constraint);
   const [job, action] = isGateway ? ["request", "model"] : ["job", "action"];
   return {
     isGateway, isMoney, job, action, Jobs: `${capital(job)}s`, Action: capital(action),
-    objective: isGateway ? "rating" : objective,
+    goal: isGateway ? "rating" : goal,
     amountOf: constraint => (isMoney(constraint) ? dollars : amount),
   };
 }

@@ -117,7 +117,7 @@ class Tallies:
             name=name,
             kind=problem.kind,
             policy=problem.policy.name,
-            objective="reward" if problem.kind == "dispatch" and problem.cost is None else "cost",
+            goal="reward" if problem.kind == "dispatch" and problem.cost is None else "cost",
             time=now,
             rounds=policy.rounds,
             pending=self._control.pending_at(now),
