@@ -15,8 +15,7 @@ _SETTINGS = (
     "synchronous = FULL",
     "fullfsync = ON",
     "cache_size = -8000",
-    # Requests wait for a checkpoint, which writes a page of the keys' index once however often it changed.
-    "wal_autocheckpoint = 7500",
+    "wal_autocheckpoint = 4000",
     f"journal_size_limit = {32 * 2**20}",
 )
 _LINES_PER_INSERT = 128
