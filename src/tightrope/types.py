@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -56,10 +58,10 @@ class Ranking(Struct, frozen=True, eq=False, gc=False):
 
     def __iter__(self) -> Iterator[str]:
         # Not NumPy, whose calls cost more than sorting a few actions. The service does this for every decision.
-        merits = memoryview(self.merits).cast("d")
-        fitting = [action for action, merit in enumerate(merits) if merit == merit]
-        fitting.sort(key=merits.__getitem__, reverse=True)
-        return iter([str(self.actions[action]) for action in fitting])
+        merits = memoryview(self.merits).cast("d").tolist()
+        fitting = compress(range(len(merits)), map(eq, merits, merits))
+        names: Any = self.actions
+        return map(names.__getitem__, sorted(fitting, key=merits.__getitem__, reverse=True))
 
     def __len__(self) -> int:
         return int(np.count_nonzero(~np.isnan(np.frombuffer(self.merits))))

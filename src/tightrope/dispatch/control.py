@@ -59,14 +59,15 @@ class DispatchControl(Control[Dispatcher]):
 
     def latest_charges(self, option: int) -> list[float]:
         """By constraint, what the latest job would pay or hold with this action."""
-        charges: list[float] = self.policy._engine.state.job.charge.values[:, option].tolist()
+        charges: list[float] = self.policy._calls.charges[option].tolist()
         return charges
 
     def count_pending(self) -> int:
         """As of the latest entry."""
-        chain: Any = self.policy._engine.state.pending.chain
-        count: int = chain.item(0)[0]
-        return count
+        return self.policy._calls.pending_count[0]
+
+    def count_awaiting(self) -> int:
+        return self.policy._calls.awaiting_count[0]
 
     def keep_spellings(self, row: Mapping[str, Any]) -> None:
         """Before restoring a row that release 1 recorded."""

@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 
 from numpy.typing import NDArray
 
-from tightrope.jit.state import history
+from tightrope.jit.state import column, history
 from tightrope.ledger import periods
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.changes import open_under_new_terms
@@ -115,4 +115,4 @@ class Engine(ABC):
 
     @property
     def rounds(self) -> int:
-        return int(self.ledger.clock[0].rounds)
+        return int(column(self.ledger.clock, "rounds")[0])

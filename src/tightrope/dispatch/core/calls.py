@@ -12,7 +12,7 @@ from tightrope.dispatch.core.live import new_live
 from tightrope.dispatch.core.pending import free_slot
 from tightrope.jit.kernels import Described, Entry, is_compiled
 from tightrope.jit.numba_internals.objects import ANY
-from tightrope.jit.state import Floats, Ints
+from tightrope.jit.state import Floats, Ints, column
 from tightrope.ledger import keys
 from tightrope.ledger.statements import write_figures
 from tightrope.problem import Problem
@@ -68,6 +68,21 @@ class Calls:
         self._live, self.shortcut = Described(live), live.shortcut.data
         self.interruptible = not is_compiled(state)
         """A step that runs as plain Python can be stopped half way."""
+
+    # Views for the service, which reads these after every decision. Indexing an array would cost as much as a step.
+
+    @cached_property
+    def pending_count(self) -> memoryview:
+        return column(self.state.pending.chain, "count").data
+
+    @cached_property
+    def awaiting_count(self) -> memoryview:
+        return column(self.state.awaiting.chain, "count").data
+
+    @cached_property
+    def charges(self) -> list[Floats]:
+        """By action."""
+        return list(self.state.job.charge.values.T)
 
     def compile_all(self) -> None:
         _ = self.cancel, self.expire, self.take_awaiting, self.decide_all, self.learn_all, self.read_keys

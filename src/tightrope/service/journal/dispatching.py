@@ -264,7 +264,10 @@ class ServedDispatcher(Served):
 
     def _note_jobs(self, choices: list[entries.Choice]) -> None:
         self.made.append(entry := entries.Dispatched(choices, read_as_spelled=False))
-        if awaiting := self.tallies.follow_jobs(entry, self.control.take_awaiting()):
+        control = self.control
+        if awaiting := self.tallies.follow_jobs(
+            entry, control.take_awaiting() if control.count_awaiting() else []
+        ):
             self._waiting.add(awaiting)
 
     def _note(self, entry: Entry) -> None:
