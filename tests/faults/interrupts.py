@@ -1,7 +1,11 @@
 """Exceptions raised inside a call, at the points where Python can really hear a signal or run out of memory."""
 
+import logging
 import sys
 import threading
+
+SPARED = (__file__, logging.__file__)
+"""An exception inside `logging` can leave a handler's lock held, and any later test's thread would wait for it."""
 
 
 class Injected(BaseException):
@@ -16,7 +20,11 @@ class Interrupter:
         self.events, self.fired = 0, 0
 
     def _hear(self, frame, event, argument):
-        if event != "c_call" and frame.f_code.co_filename != __file__ and frame.f_code.co_name != "<genexpr>":
+        if (
+            event != "c_call"
+            and frame.f_code.co_filename not in SPARED
+            and frame.f_code.co_name != "<genexpr>"
+        ):
             self.events += 1
             if self.events == self.at:
                 self.fired += 1
@@ -30,7 +38,7 @@ class Interrupter:
         self.events += 1
         if (
             self.events >= self.at
-            and frame.f_code.co_filename != __file__
+            and frame.f_code.co_filename not in SPARED
             and not frame.f_code.co_flags & 0x20
         ):
             self.fired += 1
