@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import psycopg
 
-from benchmarks.service.empty import asgi_server
 from benchmarks.service.processes import wait_until
 from tightrope.service.http import server
 from tightrope.service.journal.declared import read_problems
@@ -82,7 +81,13 @@ def rows_of(columns):
 def in_thread(app, listener=None):
     """Serve an application until the block ends, and give its port. A mock's is ASGI."""
     listener = listener or server.listening("127.0.0.1", 0)
-    web, sockets = (asgi_server(app), [listener]) if callable(app) else (server.WebServer(app), listener)
+    if callable(app):
+        # Not at the top, since `.ci/check-versions` installs only what the service needs.
+        from benchmarks.service.empty import asgi_server
+
+        web, sockets = asgi_server(app), [listener]
+    else:
+        web, sockets = server.WebServer(app), listener
     thread, port = threading.Thread(target=web.run, args=[sockets]), listener.getsockname()[1]
     thread.start()
     try:
