@@ -24,7 +24,7 @@ from tightrope.backtesting.dispatch.replay import lay_out_feedback, replay
 from tightrope.dispatch.engine import Engine
 from tightrope.tables.reader import read_table
 
-TARGETS = {(10, 16): (10.0, 3.0), (10, 64): (5.0, 1.5), (100, 32): (5.0, 1.5)}
+TARGETS = {(10, 16): (8.0, 3.0), (10, 64): (5.0, 1.5), (100, 32): (5.0, 1.5)}
 """By (actions, features): from Python, and fused."""
 CALL_ROUNDS, LIBRARY_ROUNDS = 4_000, 100
 FUSED_ROUNDS = 30_000
