@@ -1,5 +1,6 @@
 """Exceptions raised inside a call, at the points where Python can really hear a signal or run out of memory."""
 
+import gc
 import logging
 import sys
 import threading
@@ -45,13 +46,17 @@ class Interrupter:
             raise self.error
 
     def __enter__(self):
-        self._tracer = sys.gettrace()
+        # The collector would run other tests' callbacks and finalisers, where an exception reaches no caller.
+        self._tracer, self._was_collecting = sys.gettrace(), gc.isenabled()
+        gc.disable()
         sys.setprofile(self._hear)
         return self
 
     def __exit__(self, kind, error, traceback):
         sys.setprofile(None)
         sys.settrace(self._tracer)
+        if self._was_collecting:
+            gc.enable()
         return self.fired > 0
 
 
