@@ -172,7 +172,7 @@ def learn(id: str, reward: Any, cost: Any, usage: Usage | None, final: bool) -> 
 def learn_many(
     ids: Sequence[str], reward: Any, cost: Any, usage: Mapping[str, Any] | None, final: bool
 ) -> Call[messages.Done]:
-    given = arguments.by_decision(ids, reward, cost, usage)
+    given = arguments.feedback_lists(ids, reward, cost, usage).by_decision()
     batch = [{"id": str(each.id), **_outcome(each.reward, each.cost, each.usage)} for each in given]
     body = {"feedback": batch, "final": checks.flag("final", final)}
     return Call("POST", "/batch/feedback", body, messages.Done)

@@ -66,9 +66,6 @@ class DispatchControl(Control[Dispatcher]):
         """As of the latest entry."""
         return self.policy._calls.pending_count[0]
 
-    def count_awaiting(self) -> int:
-        return self.policy._calls.awaiting_count[0]
-
     def keep_spellings(self, row: Mapping[str, Any]) -> None:
         """Before restoring a row that release 1 recorded."""
         self.policy._engine.row.keep_spellings(row)
@@ -120,6 +117,8 @@ class DispatchControl(Control[Dispatcher]):
 
     def take_awaiting(self) -> list[Awaited]:
         """Hand over the decisions that await only a reward, oldest first, to be kept elsewhere."""
+        if not self.policy._calls.awaiting_count[0]:
+            return []
         engine, slots, taken = self.policy._engine, [], []
         table: Any = engine.state.awaiting
         # By `item`, since reading a record's field by name costs several times as much.
@@ -131,8 +130,7 @@ class DispatchControl(Control[Dispatcher]):
             taken.append(Awaited(id, name, time, reward if rewarded else None, context))
             slots.append(slot)
             _, slot, _ = table.links.item(slot)
-        if slots:
-            self.policy._calls.take_awaiting(np.array(slots, np.int64))
+        self.policy._calls.take_awaiting(np.array(slots, np.int64))
         return taken
 
     def put_back(self, decision: Awaited) -> None:

@@ -87,12 +87,6 @@ def feedback_lists(
     )
 
 
-def by_decision(
-    ids: Sequence[str], reward: Any, cost: Any, usage: Mapping[str, Any] | None
-) -> list[Feedback]:
-    return feedback_lists(ids, reward, cost, usage).by_decision()
-
-
 class Columns(Sequence[Any]):
     """Some columns of a frame, as lists. A row is put together only if it is asked for."""
 

@@ -264,10 +264,7 @@ class ServedDispatcher(Served):
 
     def _note_jobs(self, choices: list[entries.Choice]) -> None:
         self.made.append(entry := entries.Dispatched(choices, read_as_spelled=False))
-        control = self.control
-        if awaiting := self.tallies.follow_jobs(
-            entry, control.take_awaiting() if control.count_awaiting() else []
-        ):
+        if awaiting := self.tallies.follow_jobs(entry, self.control.take_awaiting()):
             self._waiting.add(awaiting)
 
     def _note(self, entry: Entry) -> None:
