@@ -1,5 +1,6 @@
 """What the simulation does not reach: real signals, steps that run as plain Python, and calls inside calls."""
 
+import gc
 import random
 import signal
 import sys
@@ -23,8 +24,10 @@ def alarm():
         raise Injected
 
     previous = signal.signal(signal.SIGALRM, interrupt)
+    gc.disable()  # The collector runs other tests' callbacks, where an exception reaches no caller.
     yield lambda seconds: signal.setitimer(signal.ITIMER_REAL, seconds)
     signal.setitimer(signal.ITIMER_REAL, 0)
+    gc.enable()
     signal.signal(signal.SIGALRM, previous)
 
 
@@ -40,8 +43,9 @@ def test_a_signal_while_the_state_grows_neither_empties_the_ledger_nor_keeps_the
         router, admitted = budgeted(), 0
         try:
             alarm(delays.uniform(0.0001, 0.003))
-            while True:
+            for _ in range(10**7):
                 admitted += router.decide(time=NOW).action is not None
+            pytest.fail("the signal's exception was lost")
         except Injected:
             assert is_free(router)
         admitted += sum(decision.action is not None for decision in router.decide_many([{}] * 300, time=NOW))
