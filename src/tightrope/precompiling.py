@@ -59,5 +59,5 @@ def fill_cache(needs: Iterable[Needs], starting: Callable[[str, int, int], None]
     for number, (variant, paths) in enumerate(missing.items(), 1):
         starting(variant.function.__name__.strip("_"), number, len(missing))
         stock.add(variant, paths)
-    size = sum(path.stat().st_size for kind in ("*.nbc", "inner/*.bc") for path in folder.glob(kind))
+    size = sum(path.stat().st_size for kind in ("*.nbc", "inner/*") for path in folder.glob(kind))
     return Stocked(len(missing), len(variants) - len(missing), stock.levels(), folder, size)

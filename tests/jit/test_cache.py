@@ -19,6 +19,7 @@ import pytest
 from tests.jit.test_kernels import python
 from tightrope.jit import cache, notices
 from tightrope.jit.kernels import Entry
+from tightrope.jit.numba_internals import intermediate
 
 pytestmark = pytest.mark.skipif(numba.config.DISABLE_JIT, reason="the compiler is switched off")
 posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork, signals or file modes")
@@ -100,6 +101,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.setattr(notices, "_already_said", set())
     monkeypatch.delenv("TIGHTROPE_QUIET", raising=False)
     monkeypatch.setattr(cache, "_kernels", {})
+    monkeypatch.setattr(cache, "_units", {})
     monkeypatch.setattr(Pair, "__module__", "tightrope.errors")
     monkeypatch.setattr("tightrope.errors.Pair", Pair, raising=False)
     return tmp_path / "cache"
@@ -197,6 +199,24 @@ def test_a_lost_inner_kernel_is_compiled_again_with_its_callers(compiled_after, 
     (flip_a_bit if damaged else Path.unlink)(*folder.glob("inner/doubled-*"))
     assert compiled_after() == {"total", "scaled", "doubled"}
     assert compiled_after() == {"total"}
+    assert len(warnings_in(caplog)) == damaged
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_a_units_machine_code_is_made_once(compiled_after, folder, caplog, monkeypatch, damaged):
+    def made_after(*edit):
+        cache._units.clear()
+        before = {path: path.stat().st_ino for path in folder.glob("inner/*.o")}
+        compiled_after(*edit)
+        made = (path for path in folder.glob("inner/*.o") if before.get(path) != path.stat().st_ino)
+        return {path.name.partition("-")[0] for path in made}
+
+    monkeypatch.setattr(intermediate, "_LEAST_UNIT", 1)
+    assert made_after() == {"scaled", "doubled", "lambda"}
+    assert made_after() == set()
+    assert made_after("+ more", "+ more + 1", 117) == {"scaled"}
+    (flip_a_bit if damaged else Path.unlink)(*folder.glob("inner/doubled-*.o"))
+    assert made_after() == {"doubled"}
     assert len(warnings_in(caplog)) == damaged
 
 

@@ -21,6 +21,7 @@ PATIENCE_SECONDS = 60.0
 
 _CHECKSUM_BYTES = sha256().digest_size
 _kernels: dict[str, IntermediateCode] = {}
+_units: dict[str, bytes] = {}
 _Code = TypeVar("_Code")
 
 
@@ -34,7 +35,7 @@ def fetch(name: str, compile_anew: Callable[[], OptimisedEntry]) -> MachineCode:
         path = entry_path(name, own_level())
     except RuntimeError as no_home:
         notices.cannot_write(no_home)
-        return compile_anew().machine_code(own_level())
+        return compile_anew().machine_code(own_level(), fetch_unit)
     if code := load_entry(path):
         return code
     with ExitStack() as files:
@@ -45,7 +46,7 @@ def fetch(name: str, compile_anew: Callable[[], OptimisedEntry]) -> MachineCode:
         if code := load_entry(path):
             return code
         entry = compile_anew()
-        code = entry.machine_code(own_level())
+        code = entry.machine_code(own_level(), fetch_unit)
         try:
             if entry.can_be_stored:
                 store_entry(path, code)
@@ -73,27 +74,39 @@ def fetch_kernel(name: str, compile_anew: Callable[[], IntermediateCode]) -> Int
         return _find_kernel(name)
     _kernels[name] = code = compile_anew()
     if code.is_stored:
-        with suppress(RuntimeError, OSError):  # Storing the entry meets the same fault, and reports it.
-            path = _kernel_path(name)
-            path.parent.mkdir(parents=True, exist_ok=True)
-            _store(path, intermediate.to_bytes(code))
+        _store_inner(f"{name}.bc", intermediate.to_bytes(code))
     return code
+
+
+def fetch_unit(name: str, compile_anew: Callable[[], bytes]) -> bytes:
+    """As `fetch_kernel`, for the object file of a unit."""
+    if name not in _units:
+        _units[name] = _load_inner(f"{name}.o", bytes) or _store_inner(f"{name}.o", compile_anew())
+    return _units[name]
 
 
 def _find_kernel(name: str) -> IntermediateCode:
     if name not in _kernels:
-        with suppress(RuntimeError):
-            if code := _load(
-                _kernel_path(name), lambda stored: intermediate.from_bytes(stored, _find_kernel)
-            ):
-                _kernels[name] = code
-    if name not in _kernels:
-        raise _MissingKernelError(name)
+        if not (
+            code := _load_inner(f"{name}.bc", lambda stored: intermediate.from_bytes(stored, _find_kernel))
+        ):
+            raise _MissingKernelError(name)
+        _kernels[name] = code
     return _kernels[name]
 
 
-def _kernel_path(name: str) -> Path:
-    return folder() / "inner" / f"{name}.bc"
+def _load_inner(name: str, from_bytes: Callable[[bytes], _Code]) -> _Code | None:
+    with suppress(RuntimeError):
+        return _load(folder() / "inner" / name, from_bytes)
+    return None
+
+
+def _store_inner(name: str, stored: bytes) -> bytes:
+    with suppress(RuntimeError, OSError):  # Storing the entry meets the same fault, and reports it.
+        path = folder() / "inner" / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _store(path, stored)
+    return stored
 
 
 def _wait_for_turn(lock_file: IO[bytes]) -> None:

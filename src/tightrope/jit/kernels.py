@@ -175,7 +175,11 @@ class Entry:
             return variant.optimised()
 
         name = variant.name_in_cache()
-        code = cache.fetch(name, compile_anew) if name else compile_anew().machine_code(own_level())
+        code = (
+            cache.fetch(name, compile_anew)
+            if name
+            else compile_anew().machine_code(own_level(), cache.fetch_unit)
+        )
         self._compiled[signature] = machine_code.load(code)
 
 

@@ -48,7 +48,7 @@ def _compile(variant: Variant, paths: dict[str, Path]) -> None:
     if not entry.can_be_stored:
         raise _unfit(variant)
     for level, path in paths.items():
-        code = entry.machine_code(level)
+        code = entry.machine_code(level, cache.fetch_unit)
         with _writing():
             cache.store_entry(path, code)
 

@@ -18,7 +18,7 @@ from tightrope.dispatch.core.live import (
     Live,
 )
 from tightrope.dispatch.core.options import ALLOWED, Options, barring_account, first_unaffordable, note_merits
-from tightrope.jit.kernels import Entry, inlined, kernel
+from tightrope.jit.kernels import Entry, kernel
 from tightrope.jit.numba_internals.objects import (
     append,
     copy_array,
@@ -45,7 +45,7 @@ ENFORCED = 2**20
 """Added to a recorded action that is to be declined if a hard limit bars it."""
 
 
-@inlined
+@kernel
 def _decide(live: Live, time: float, issuer: int, watch: bool, recorded: int, tag: int) -> tuple[int, Any]:
     """The job in `state.cells`. A `recorded` option was taken before, and is booked as it was.
 

@@ -13,7 +13,8 @@ run each, so a difference under 5% is noise). With all of them it compiles in 1.
 - `machine_code` and `compiler.toolchain`: a correct cache. Numba's own goes on running old code after an edit to a
   kernel in another file. Loading without setting up the compiler also halves a warm start.
 - `processors`: a cache that serves other machines.
-- `shortcuts`: about a tenth of a whole policy's first compile.
+- `shortcuts`: about a tenth of a whole policy's first compile. `lowering`: about a fifth.
+- `intermediate`'s units: entries share most of their machine code, which takes a third off `tightrope compile`.
 - The two locks and `before_each_function`: a compile that survives a fork and Ctrl-C.
 
 Numba's lower bound is the first version with LLVM's new pass manager, which `intermediate` calls. Its upper bound is

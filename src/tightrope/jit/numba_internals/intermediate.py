@@ -1,8 +1,9 @@
 """Compiles each inner kernel alone, and only as far as LLVM's intermediate code.
 
 Numba links each function with everything that it calls, optimises the whole and makes machine code of it, so
-a kernel five calls deep would be optimised five times. Only entries are ever run from Python, and so all of
-that is left to them. Intermediate code can be stored, so that other entries and processes need not make it again.
+a kernel five calls deep would be optimised five times. Here a small kernel is optimised only as a part of its
+callers. A large one is a *unit*: it is optimised once, by itself, and all its callers share its machine code.
+Intermediate code can be stored, so that other entries and processes need not make it again.
 """
 
 import inspect
@@ -20,15 +21,20 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, Flags
 from numba.core.registry import cpu_target
 from numba.core.targetconfig import ConfigStack
+from numba.core.typed_passes import NativeLowering
 from numba.core.types.containers import StarArgTuple
 from numba.core.types.misc import Omitted
 from numba.core.typing.templates import AbstractTemplate, Signature, fold_arguments, infer, infer_global
+
+from tightrope.jit.numba_internals.lowering import ShortLowering
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _ANY_CALLER = Flags()
 # The first three search for what no kernel has: `with`, closures, and functions marked for Numba to inline.
 # The last adds a `del` for each variable, which matters only to reference counts.
 _NEEDLESS_PASSES = {"with_lifting", "inline_closure_likes", "inline_inlinables", "ir_legalization"}
+_LEAST_UNIT = 2500
+"""In bytes of bytecode: about 25 lines. Next to that much work, a call costs nothing."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,31 +46,42 @@ class IntermediateCode:
     """False if it or a callee holds addresses, which mean nothing to another process."""
     is_stored: bool
     """Can another process find it by its name?"""
+    merged_size: int
+    """The bytecode that it adds to a caller, with that of its own callees. 0 for a unit."""
     return_type: Any
     bitcode: bytes
     callees: tuple["IntermediateCode", ...]
     _reload_init: ClassVar[tuple[()]] = ()
 
+    @property
+    def is_unit(self) -> bool:
+        return self.merged_size == 0
+
     def _ensure_finalized(self) -> None:
         pass
 
     def _get_module_for_linking(self) -> Any:
-        return link([self])
+        return link(reached([self]))
 
 
-def link(kernels: Iterable[IntermediateCode]) -> Any:
-    """An LLVM module of these kernels and all that they call, each once."""
+def reached(kernels: Iterable[IntermediateCode], with_units: bool = True) -> list[IntermediateCode]:
+    """These kernels and all that they call, each once."""
     found: dict[str, IntermediateCode] = {}
     waiting = list(kernels)
     while waiting:
-        if (kernel := waiting.pop()).name not in found:
+        if (kernel := waiting.pop()).name not in found and (with_units or not kernel.is_unit):
             found[kernel.name] = kernel
             waiting += kernel.callees
-    module, *others = (llvm.parse_bitcode(kernel.bitcode) for kernel in found.values())
+    return list(found.values())
+
+
+def link(kernels: list[IntermediateCode]) -> Any:
+    """One LLVM module, from which each may be dropped once it is inlined."""
+    module, *others = (llvm.parse_bitcode(kernel.bitcode) for kernel in kernels)
     for other in others:
         module.link_in(other)
-    for name in found:
-        module.get_function(name).linkage = "linkonce_odr"  # which may be dropped once it is inlined
+    for kernel in kernels:
+        module.get_function(kernel.name).linkage = "linkonce_odr"
     return module
 
 
@@ -138,10 +155,10 @@ class Library(JITCodeLibrary):  # type: ignore[misc]
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
-        for function in module.functions:
-            if not function.is_declaration:
-                passes, builder = self._codegen._function_pass_manager(opt=1)
-                passes.run(function, builder)
+        passes = llvm.create_new_module_pass_manager()  # Just enough to shrink what is stored and linked.
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, self._codegen._pass_builder())
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
@@ -168,7 +185,11 @@ def compiler_into(library_class: type[Library]) -> type:
 
         def define_pipelines(self) -> Any:
             (pipeline,) = super().define_pipelines()
-            pipeline.passes = [each for each in pipeline.passes if each[0].name() not in _NEEDLESS_PASSES]
+            pipeline.passes = [
+                (ShortLowering if step is NativeLowering else step, description)
+                for step, description in pipeline.passes
+                if step.name() not in _NEEDLESS_PASSES
+            ]
             pipeline.finalize()
             return [pipeline]
 
@@ -193,10 +214,18 @@ def compile_kernel(
             each.name = symbol
         elif not each.is_declaration:
             each.linkage = "internal"
+    for each in module.global_variables:
+        if not each.is_declaration:
+            each.linkage = "internal"
     return_type, callees = compiled.signature.return_type, tuple(compiled.library.callees)
     is_portable = not compiled.library.has_dynamic_globals and all(each.is_portable for each in callees)
     is_stored = name is not None and is_portable
-    return IntermediateCode(symbol, is_portable, is_stored, return_type, module.as_bitcode(), callees)
+    # Stored machine code calls a unit by name, so every process must agree on which kernels are units.
+    size = len(function.__code__.co_code) + sum(each.merged_size for each in callees)
+    is_unit = is_stored and not options["forceinline"] and size >= _LEAST_UNIT
+    return IntermediateCode(
+        symbol, is_portable, is_stored, 0 if is_unit else size, return_type, module.as_bitcode(), callees
+    )
 
 
 def to_bytes(kernel: IntermediateCode) -> bytes:
@@ -204,14 +233,16 @@ def to_bytes(kernel: IntermediateCode) -> bytes:
 
     def fields(kernel: IntermediateCode) -> tuple[Any, ...]:
         callees = [callee.name if callee.is_stored else fields(callee) for callee in kernel.callees]
-        return kernel.name, kernel.is_stored, kernel.return_type, kernel.bitcode, callees
+        return kernel.name, kernel.is_stored, kernel.merged_size, kernel.return_type, kernel.bitcode, callees
 
     return bytes(serialize.dumps(fields(kernel)))
 
 
 def from_bytes(stored: bytes, find: Callable[[str], IntermediateCode]) -> IntermediateCode:
-    def build(name: str, is_stored: bool, return_type: Any, bitcode: bytes, callees: Any) -> IntermediateCode:
+    def build(
+        name: str, is_stored: bool, size: int, return_type: Any, bitcode: bytes, callees: Any
+    ) -> IntermediateCode:
         found = tuple(find(callee) if isinstance(callee, str) else build(*callee) for callee in callees)
-        return IntermediateCode(name, True, is_stored, return_type, bitcode, found)
+        return IntermediateCode(name, True, is_stored, size, return_type, bitcode, found)
 
     return build(*pickle.loads(stored))

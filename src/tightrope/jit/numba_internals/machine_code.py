@@ -36,7 +36,8 @@ class MachineCode(NamedTuple):
     """One entry, for one level of processor."""
 
     name: str
-    object_file: bytes
+    object_files: list[bytes]
+    """Its own, and those of all the units that it calls."""
     wrapper_symbol: str
     """The function that takes Python's arguments."""
     environment_symbol: str
@@ -63,7 +64,8 @@ def load(code: MachineCode) -> Callable[..., Any]:
         )
         if numba.config.ENABLE_PROFILING:
             linker.enable_jit_events()
-        linker.add_object_file(llvm.ObjectFileRef.from_data(code.object_file))
+        for each in code.object_files:
+            linker.add_object_file(llvm.ObjectFileRef.from_data(each))
         linker.finalize_object()
         environment = Environment({})
         environment.consts[:] = code.constants

@@ -20,8 +20,8 @@ from numba.core.types.containers import BaseNamedTuple, BaseTuple
 from numba.core.types.misc import NoneType, Omitted
 from numba.core.typing.templates import AttributeTemplate, infer_getattr
 from numba.extending import NativeValue, models, register_model, unbox
-from numba.np.arrayobj import make_array, populate_array
 
+from tightrope.jit.numba_internals.lowering import new_array
 from tightrope.jit.numba_internals.objects import OBJECT, ObjectType
 
 _WORD = ir.IntType(64)
@@ -112,8 +112,6 @@ def _state_type(instance_class: Any, places: tuple[tuple[str, tuple[Any, int]], 
     return StateType(instance_class, dict(places))
 
 
-_array_struct = lru_cache(1024)(make_array)  # It defines a class.
-
 register_model(StateType)(models.OpaqueModel)
 
 
@@ -149,10 +147,5 @@ def _read_field(context: Any, builder: Any, state_type: StateType, block: Any, n
         return cgutils.as_bool_bit(builder, read(0))
     if not isinstance(field_type, types.Array):
         return read(0, context.get_value_type(field_type))
-    array = _array_struct(field_type)(context, builder)
-    shape = [read(1 + axis) for axis in range(field_type.ndim)]
-    strides = [_WORD(context.get_abi_sizeof(context.get_data_type(field_type.dtype)))]
-    for length in reversed(shape[1:]):
-        strides.insert(0, builder.mul(strides[0], length))
-    populate_array(array, read(0, array.data.type), shape, strides, itemsize=strides[-1], meminfo=None)
-    return array._getvalue()
+    data = read(0, context.get_data_type(field_type.dtype).as_pointer())
+    return new_array(context, builder, field_type, data, [read(1 + axis) for axis in range(field_type.ndim)])
