@@ -5,7 +5,7 @@ import http.client
 import json
 import random
 import socket
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from email.utils import parsedate_to_datetime
 from types import SimpleNamespace
 
@@ -157,3 +157,55 @@ def test_no_further_request_runs_while_the_answers_are_not_read():
         other.send(HEALTH.replace(b"healthz", b"other"))
         assert (other.answer().status, handled) == (200, [b"/healthz", b"/other"])
         assert [len(caller.answer().body) for _ in range(3)] == [2**25] * 3
+
+
+def answering_later(handled):
+    """Refuses what is not for /healthz by its headers, and answers the rest after the loop has read again."""
+
+    def answer(exchange):
+        handled.append(exchange.path)
+        asyncio.get_running_loop().call_later(0.02, exchange.reply, (200, b"", b"late"))
+
+    return SimpleNamespace(
+        admit=lambda exchange: answer if exchange.path == b"/healthz" else (401, b"", b""),
+        close=lambda: asyncio.sleep(0),
+    )
+
+
+def test_a_caller_that_closes_its_sending_side_gets_the_answers_to_its_whole_requests():
+    whole = post(path=b"/healthz")
+    with in_thread(answering_later([])) as port:
+        for sent, count in (whole, 1), (whole * 3, 3), (whole + whole[:9], 1), (whole + whole[:-1], 1):
+            with calling(port) as caller:
+                caller.send(sent)
+                caller.socket.shutdown(socket.SHUT_WR)
+                assert [caller.answer().body for _ in range(count)] == [b"late"] * count
+                assert caller.is_closed()
+
+
+def test_the_last_answer_reaches_a_caller_that_sends_everything_before_it_reads():
+    large, closing, handled = bytes(LARGEST_BODY + 1), b"Connection: close\r\n", []
+    with in_thread(answering_later(handled)) as port:
+        for sent, status in [
+            (post(large, closing), 401),
+            (post(large, closing, b"/healthz"), 413),
+            (post(large, path=b"/healthz").replace(b"1.1", b"1.0"), 413),
+            (post(large, b"Expect: 100-continue\r\n"), 401),
+            (post(large, b"A: %s\r\n" % (b"a" * 2**16)), 431),
+            (post(large, b"not a header\r\n"), 400),
+            (post(BODY, closing, b"/healthz") + post(large, path=b"/healthz"), 200),
+        ]:
+            with calling(port) as caller:
+                caller.send(sent)
+                assert (caller.answer().status, caller.is_closed()) == (status, True)
+    assert handled == [b"/healthz"]
+
+
+def test_a_stop_answers_every_request_that_has_arrived():
+    handled = []
+    with ExitStack() as later:
+        with in_thread(answering_later(handled)) as port:
+            (caller := later.enter_context(calling(port))).send(HEALTH * 12)
+            wait_until(lambda: handled, 60)
+        assert [caller.answer().body for _ in range(12)] == [b"late"] * 12
+        assert caller.is_closed()

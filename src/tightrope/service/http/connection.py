@@ -6,6 +6,7 @@ It is callbacks, where an ASGI server has a task for each request, which costs m
 import asyncio
 import time
 from collections import deque
+from contextlib import suppress
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
@@ -62,6 +63,7 @@ class Connection(asyncio.Protocol):
         self._read_without_progress = 0
         self._head_again = b""
         self._is_handling = self._is_advancing = self._is_backed_up = self._is_paused = self._is_deaf = False
+        self._has_sent_all = False
         self._seconds_left, self._seconds_unread = HEADER_SECONDS, 0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
@@ -79,11 +81,19 @@ class Connection(asyncio.Protocol):
             self._turns.pop()
 
     def finish(self) -> None:
-        """Close, once the present request has its answer."""
+        """Close, once the requests that have arrived have their answers."""
         if self._turns:
-            self._turns[0].is_last = True
+            self._turns[-1].is_last = True
         else:
             self.transport.close()
+
+    def eof_received(self) -> bool:
+        """A caller that has closed its sending side may still be reading. True keeps the other side open."""
+        self._has_sent_all = True
+        if self._turns and self._turns[-1] is self._coming:
+            self._turns.pop()
+        self.finish()
+        return True
 
     def pause_writing(self) -> None:
         self._is_backed_up = True
@@ -167,7 +177,7 @@ class Connection(asyncio.Protocol):
         self._seconds_left, self._head_size = IDLE_SECONDS, 0
 
     def _end_with(self, refusal: Reply) -> None:
-        """Refuse the request that is coming, after those before it, and read no more."""
+        """Refuse the request that is coming, after those before it, and parse no more."""
         self._is_deaf = True
         if (turn := self._coming) is None:
             self._turns.append(_Turn(Exchange(b"", b"", b"", {}, self._reply), refusal, 0.0, is_last=True))
@@ -197,7 +207,7 @@ class Connection(asyncio.Protocol):
                     transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
                 break
         self._is_advancing = False
-        is_crowded = len(turns) > 1 or self._is_deaf
+        is_crowded = len(turns) > 1
         if is_crowded != self._is_paused and not transport.is_closing():
             self._is_paused = is_crowded
             (transport.pause_reading if is_crowded else transport.resume_reading)()
@@ -212,11 +222,25 @@ class Connection(asyncio.Protocol):
             first, sent = _first_lines(status, int(time.time())), b"" if exchange.verb == b"HEAD" else body
             transport.write(b"%s%scontent-length: %d\r\n\r\n%s" % (first, headers, len(body), sent))
             if turn.is_last:
-                transport.close()
+                self._close_after(turn)
         if exchange.count is not None:
             exchange.count(status, perf_counter() - turn.started)
-        if self._turns:
+        if self._turns or self._is_paused:
             self._advance()
+
+    def _close_after(self, turn: _Turn) -> None:
+        """Closing on a caller that is still sending resets the connection, and the answer is lost with it.
+
+        So the rest is read and dropped, until that caller closes or its time is up.
+        """
+        is_sending = not turn.is_whole or self._turns or self._is_in_headers or self._is_deaf
+        if self._has_sent_all or not is_sending or self.transport.is_closing():
+            self.transport.close()
+            return
+        self._turns.clear()
+        self._is_deaf, self._is_in_headers, self._coming = True, False, None
+        with suppress(OSError):  # The caller has gone, as the next read will find.
+            self.transport.write_eof()
 
     def _tick(self) -> None:
         self._timer = self._loop.call_later(_SECOND, self._tick)
