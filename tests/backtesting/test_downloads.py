@@ -142,6 +142,10 @@ def test_a_name_that_the_zone_does_not_bear_out_is_refused(read, zone):
         (("2025-05-13 00:00 UTC", "2025-05-13 01:00 UTC"), "%Y-%m-%d %H:%M"),
         (("2025-05-13 02:00 MESZ", "2025-05-13 03:00 MESZ"), "%Y-%m-%d %H:%M MESZ"),
         (("2025-05-13 02:00 MESZ", "2025-05-13 03:00 MESZ"), "%Y-%m-%d %H:%M %Z"),
+        (("2025-05-13 00:00 UTC", "2025-05-13 01:00 UTC"), "%Y-%m-%d %H:%M %Z"),
+        (("2025-05-13 00:00 UTC", "2025-05-13 01:00 UTC"), "%Y-%m-%d %H:%M UTC"),
+        (("2025-05-13T00:00:00Z", "2025-05-13T01:00:00Z"), "%Y-%m-%dT%H:%M:%SZ"),
+        (("5/13/2025 2 AM", "5/13/2025 3 AM"), "%m/%d/%Y %I %p"),
         (("2025051302", "2025051303"), "%Y%m%d%H"),
         *(((int(MAY) * unit, int(MAY + 3600) * unit), None) for unit in (1, 10**3, 10**6, 10**9)),
     ],
@@ -149,6 +153,29 @@ def test_a_name_that_the_zone_does_not_bear_out_is_refused(read, zone):
 def test_other_spellings_of_two_hours(read, times, stated):
     table = read(timed(*times), time="at", timezone="Europe/Berlin", time_format=stated)
     assert table.times.tolist() == [MAY, MAY + 3600]
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m", "%m/%Y", "%B %Y", "%b %Y"])
+def test_a_month_is_read_as_its_first_day(read, spelling):
+    months = [datetime(2011, month, 1, tzinfo=ZoneInfo("UTC")) for month in (3, 4, 11)]
+    table = read(timed(*(month.strftime(spelling) for month in months)), time="at")
+    assert table.times.tolist() == [month.timestamp() for month in months]
+
+
+def test_days_that_start_with_a_short_year_are_not_taken_for_years(read):
+    days = timed("25-05-13", "25-05-14", "25-05-15")
+    with pytest.raises(tr.InputError, match=r"line 2.*year first or last.*%y-%m-%d"):
+        read(days, time="at")
+    expected = [MAY, MAY + 86_400, MAY + 2 * 86_400]
+    assert read(days, time="at", time_format="%y-%m-%d").times.tolist() == expected
+    assert read(timed("13-05-25", "14-05-25", "15-05-25"), time="at").times.tolist() == expected
+
+
+@pytest.mark.parametrize("digits", ["2025", "202505", "250513", "13052025", "20250513.0"])
+def test_seconds_that_may_be_the_digits_of_a_date_get_a_note(read, digits):
+    assert f"If {digits} is a date" in read(timed(digits), time="at").notes[0]
+    assert read(timed(digits), time="at", time_format="%s").notes == []
+    assert read(timed(0, digits), time="at").notes == []
 
 
 @pytest.mark.parametrize("stated", ["%Y%m%d", "%Y%m%d%H", "%Y%m%d%H%M", "%Y%m%d%H%M%S"])

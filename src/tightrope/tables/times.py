@@ -23,6 +23,8 @@ _RECENT = (1e9, 4e9)
 _DIGITS = "^(19|20)[0-9]{2}(0[1-9]|1[0-2])[0-3][0-9](([01][0-9]|2[0-4])([0-5][0-9]){0,2})?$"
 _SPREADSHEET_DAYS = (25_569, 73_050)
 """The years 1970 to 2099, as spreadsheets number their days."""
+_SHORT_DATES = (1900, 31_129_999)
+"""Dates as digits, from a year alone to DDMMYYYY. As seconds, they are all in 1970."""
 _PARTS = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\s+)?(?<date>.*?)"
     r"(?:(?:T|,?\s+)(?<hour>[01]?[0-9]|2[0-3]):(?<minute>[0-5][0-9])(?::(?<second>[0-5][0-9](?:[.,][0-9]+)?))?"
@@ -31,9 +33,11 @@ _PARTS = (
 )
 _OFFSET = r":[0-9]{2}.*[+-][0-9:]+$"
 _NAMED_MONTHS = ("%d %B %Y", "%B %d %Y", "%d %B %y", "%B %d %y", "%Y %B %d")
+_WHOLE_MONTHS = ("%Y %m", "%m %Y", "%B %Y")
+"""They are tried first, or a year's four digits would be cut in two to supply the day."""
 _DATE_ORDERS = (
-    ("%Y %m %d", "%d %m %Y", "%d %m %y", *_NAMED_MONTHS),
-    ("%Y %m %d", "%m %d %Y", "%m %d %y", *_NAMED_MONTHS),
+    (*_WHOLE_MONTHS, "%Y %m %d", "%d %m %Y", "%d %m %y", *_NAMED_MONTHS),
+    (*_WHOLE_MONTHS, "%Y %m %d", "%m %d %Y", "%m %d %y", *_NAMED_MONTHS),
 )
 _SET_FORMAT = 'set data.time_format, such as "%d/%m/%Y %H:%M" or "%m/%d/%Y"'
 
@@ -87,6 +91,11 @@ def _counted(sheet: Sheet, column: str, text: pl.Series, is_stated: bool) -> Clo
         for unit, count in _FINER_UNITS.items():
             if (seconds / count).is_between(*_RECENT).all():
                 seconds, notes = seconds / count, (f"Column {column!r} was read as {unit} since 1970.",)
+        if (seconds.is_between(*_SHORT_DATES) & (seconds == seconds.round())).all(ignore_nulls=False):
+            notes = (
+                f"Column {column!r} was read as seconds, so its times are all in 1970. If {text[0]} is a date, "
+                'set data.time_format, such as "%Y%m" or "%d%m%Y"; for seconds, "%s".',
+            )
     unusable = seconds.is_null() | (seconds.abs() > _LATEST)
     _refuse(sheet, column, unusable, "is not a time in seconds since 1970")
     return Clock((seconds * 1e6).round().cast(pl.Int64).to_numpy(), is_local=False, notes=notes)
@@ -95,6 +104,7 @@ def _counted(sheet: Sheet, column: str, text: pl.Series, is_stated: bool) -> Clo
 def _written(sheet: Sheet, column: str, text: pl.Series, time_format: str | None) -> Clock:
     plain, names = without_names(text)
     plain, early = without_24(plain)
+    is_universal = (names.is_in(UNIVERSAL) | text.str.contains("[0-9]Z$")).fill_null(False).all()
     if time_format is None:
         # GMT may stand among offsets, such as GMT+1, or among other names, such as BST.
         if names.count() and names.is_in(UNIVERSAL).all():
@@ -103,7 +113,7 @@ def _written(sheet: Sheet, column: str, text: pl.Series, time_format: str | None
     else:
         moments = _formatted(plain, time_format)
         if names.count():
-            # A format that spells out the name has the last word.
+            # A format that spells out a local name has the last word.
             whole = _formatted(text, time_format)
             moments, names = whole.fill_null(moments), names.set(whole.is_not_null(), None)
         _refuse(sheet, column, moments.is_null(), f"does not fit data.time_format, {shown(time_format)}")
@@ -114,7 +124,7 @@ def _written(sheet: Sheet, column: str, text: pl.Series, time_format: str | None
             f"{sheet.place(row)}). If the times are the ends of intervals, a calendar limit books each one late.",
         )
     microseconds = (moments.dt.epoch("us") + early.cast(pl.Int64) * 86_400_000_000).to_numpy()
-    is_local = _is_local(moments) and not names.is_in(UNIVERSAL).fill_null(False).all()
+    is_local = _is_local(moments) and not is_universal
     return Clock(microseconds, is_local, notes, names if is_local and names.count() else None)
 
 
@@ -170,7 +180,7 @@ def _refuse_dates_as_numbers(sheet: Sheet, column: str, text: pl.Series, seconds
 
 def _formatted(text: pl.Series, time_format: str) -> pl.Series:
     # Polars takes no hour without its minutes.
-    rest = (" 00", " %M") if "%H" in time_format and "%M" not in time_format else ("", "")
+    rest = (" 00", " %M") if re.search("%[HI]", time_format) and "%M" not in time_format else ("", "")
     try:
         return (text + rest[0]).str.to_datetime(time_format + rest[1], time_unit="us", strict=False)
     except pl.exceptions.PolarsError:
@@ -190,6 +200,9 @@ def _spelled(sheet: Sheet, column: str, text: pl.Series) -> pl.Series:
     if not day_first.has_nulls() and not month_first.has_nulls():
         advice = _either_order(text[0])
         _refuse(sheet, column, day_first != month_first, f"may have its day or its month first; {advice}")
+    if _may_start_with_year(dates, days):
+        advice = 'set data.time_format, such as "%y-%m-%d" or "%d-%m-%y"'
+        raise sheet.error(0, column, f"{shown(text[0])} may have its year first or last; {advice}")
 
     def number(part: str) -> pl.Series:
         return parts[part].str.replace(",", ".").cast(pl.Float64).fill_null(0)
@@ -204,6 +217,12 @@ def _spelled(sheet: Sheet, column: str, text: pl.Series) -> pl.Series:
         sheet, column, placed != placed[0], "differs from the first row: give all times an offset, or none"
     )
     return moments.dt.replace_time_zone("UTC") if placed[0] else moments
+
+
+def _may_start_with_year(dates: pl.Series, days: pl.Series) -> bool:
+    """Read with their years last, the days 24-01-13 and 24-01-14 are a year apart."""
+    steps = days.unique(maintain_order=True).to_physical().diff().abs().drop_nulls()
+    return (steps >= 365).sum() > len(steps) / 2 and not _dates(dates, ("%y %m %d",)).has_nulls()
 
 
 def _either_order(time: str) -> str:
