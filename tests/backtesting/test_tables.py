@@ -60,6 +60,8 @@ def test_parquet_is_read_whatever_its_name(tmp_path):
         CLEAN + "Total,1232.5,2\n",
         CLEAN.replace("won\n", "won,\n"),
         CLEAN.replace(",-2", "town,size,won\n,-2"),
+        CLEAN.replace(",-2", "\ufefftown,size,won\n,-2"),
+        CLEAN.replace("1234.5", '" $1,234.50 "').replace("-2", " $(2.00)"),
         "sep=;\n Town ;SIZE;Won\nZÜRICH ;1.234,50 €;yes\na, b;;No\n;-2,00 €;TRUE",
         'town\tsize\twon\nZürich\t"$1,234.50"\t100%\na, b\t\t0%\n\t($2.00)\t100 %\n',
         'note|won|town|size\n"two\n""lines"""|1|Zürich|1 234,5\n5" disk|0|a, b|\n|1||\u22122\n',
@@ -105,6 +107,27 @@ def test_data_keys_settle_what_is_ambiguous(read):
     assert [len(read(sums, totals=totals).cells) for totals in (True, False)] == [3, 4]
     polish = "town,size,won\nŁódź,1,1\n"
     assert read(polish.encode("cp1250"), encoding="cp1250").cells[0, 0] == read(polish).cells[0, 0]
+
+
+@pytest.mark.parametrize(
+    ("rows", "line"),
+    [
+        ("{0}Total,7,3\nSource: our shop,,0\n", 5),
+        ("{0}Total,7,3\ntown,size,won\n{0}Total,7,3\n", 5),
+        ('{0}"North Total",7,3\n{0}South Total,7,3\nGrand Total,14,6\n', 5),
+        ("d,1,1\nSubtotal:,1,1\n{0}Subtotal:,7,3\n{0}", 7),
+        ("Total for May,7,3\n{0}", 2),
+    ],
+)
+def test_totals_above_the_last_row_are_not_replayed_in_silence(read, rows, line):
+    content = "town,size,won\n" + rows.format("a,1,1\nb,2,1\nc,4,1\n")
+    with pytest.raises(tr.InputError, match=rf"line {line}: this row is the sum.*data\.totals"):
+        read(content)
+    assert 7 in read(content, totals=False).cells[:, 1]
+
+
+def test_a_label_alone_or_a_sum_alone_is_no_subtotal(read):
+    assert read("town,size,won\na,1,1\nb,2,1\nc,4,1\nd,7,0\nTotal Wine,5,1\ne,1,1\n").height == 6
 
 
 def test_a_stray_word_in_a_list_is_not_an_empty_cell():

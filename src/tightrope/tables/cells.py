@@ -10,10 +10,9 @@ from tightrope.problem.data import Data
 from tightrope.rows.categories import category_code, code_among, is_printed_number
 from tightrope.rows.fields import NEGATIVE_LIMIT, Field, RowFormat, not_an_action, too_large
 from tightrope.tables.numbers import has_decimal_commas, parse_numbers
-from tightrope.tables.sheet import Sheet, first, require_room_for
+from tightrope.tables.sheet import TEXT_TYPES, Sheet, first, require_room_for
 from tightrope.tables.vectors import read_texts, read_vectors
 
-_TEXT = (pl.String, pl.Categorical, pl.Enum)
 _ROWS_IN_CACHE = 2048
 _WITH_DECIMAL_COMMA = r"(?i)^-?[0-9]+,[0-9]+(e[+-]?[0-9]+)?$"
 
@@ -21,7 +20,7 @@ _WITH_DECIMAL_COMMA = r"(?i)^-?[0-9]+,[0-9]+(e[+-]?[0-9]+)?$"
 def written_numbers(sheet: Sheet, row: RowFormat) -> list[str]:
     """The columns that hold their numbers as text."""
     numeric = dict.fromkeys(field.column for field in row.fields if field.kind in ("number", "flag"))
-    return [column for column in numeric if sheet.columns[column].dtype in _TEXT]
+    return [column for column in numeric if sheet.columns[column].dtype in TEXT_TYPES]
 
 
 def read_cells(sheet: Sheet, row: RowFormat, data: Data) -> Floats:
@@ -110,7 +109,7 @@ def _keys(sheet: Sheet, field: Field, row: RowFormat) -> Floats:
             raise sheet.error(
                 at, field.column, str(error).removeprefix(f"column {field.column!r} ")
             ) from None
-    if values.dtype in _TEXT:
+    if values.dtype in TEXT_TYPES:
         values = values.cast(pl.String)
     return values.replace_strict(values.gather(firsts), pl.Series(numbers, dtype=pl.Float64)).to_numpy()
 
@@ -119,7 +118,7 @@ def _categories(sheet: Sheet, field: Field, row: RowFormat, data: Data) -> Float
     values = sheet.columns[field.column]
     if values.dtype.is_nested() or values.dtype == pl.Object:
         raise sheet.error(0, field.column, f"a category needs one plain value in a cell, not {values.dtype}")
-    if values.dtype in _TEXT or values.dtype == pl.Null:
+    if values.dtype in TEXT_TYPES or values.dtype == pl.Null:
         values = values.cast(pl.String)
     distinct = values.drop_nulls().unique()
     if distinct.is_empty():

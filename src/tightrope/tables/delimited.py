@@ -1,13 +1,21 @@
 """CSV and TSV files. The problem's column names tell which separator is used, and where the header is."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 import polars as pl
 
 from tightrope.errors import InputError, shown
 from tightrope.memory import require_memory
 from tightrope.problem.data import Data
-from tightrope.tables.layout import HEADER_RECORDS, Header, data_rows, find_header, totals_notes
+from tightrope.tables.layout import (
+    HEADER_RECORDS,
+    Header,
+    data_rows,
+    find_header,
+    labelled_as_sums,
+    totals_notes,
+)
 from tightrope.tables.records import split_records, unquoted, verbatim
 from tightrope.tables.sheet import (
     MOST_COLUMNS,
@@ -61,7 +69,8 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data, keys: Colle
     cells = records.select(unquoted(_CELLS.list.get(at)).alias(column) for column, at in positions.items())
     exact = records.select(verbatim(_CELLS.list.get(positions[key])).alias(key) for key in keys).to_dict()
     notes = totals_notes(name, "line", totals) + skipped
-    return Sheet(name, cells.to_dict(), records.height, records["line"], separator, notes, verbatim=exact)
+    sheet = Sheet(name, cells.to_dict(), records.height, records["line"], separator, notes, verbatim=exact)
+    return replace(sheet, labelled_sums=labelled_as_sums(records))
 
 
 def _find_header(name: str, text: str, wanted: Wanted, separator: str | None) -> tuple[str, Header]:

@@ -13,7 +13,11 @@ import polars as pl
 from tightrope.tables.sheet import Wanted, first, header_key
 
 HEADER_RECORDS = 100
-_TOTALS = r"(?i)^((grand |sub)?totals?|totaal|totale|sum|summe|somme|suma|gesamt|average|mean)\s*(:|\(.*\))?$"
+_SUM = "(grand |sub)?totals?|totaal|totale|sum|summe|somme|suma|gesamt"
+_TOTALS = rf"(?i)^({_SUM}|average|mean)\s*(:|\(.*\))?$"
+_OF_A_GROUP = rf'(?i)^[\s"]*({_SUM})([\s":]|$)|\s({_SUM})[\s":]*$'
+"""Also "Total for May" and "North Total"."""
+_LABEL_COLUMNS, _MOST_LABELLED = 3, 5
 _CELLS = pl.col("cells")
 _is_worded = re.compile(r"[^\W\d_]").search
 
@@ -72,6 +76,13 @@ def data_rows(
         dropped.insert(0, records["line"][-1])
         records = records.head(-1)
     return records, dropped
+
+
+def labelled_as_sums(records: pl.DataFrame) -> list[int]:
+    """The first lines that have a word like "Total" near their start. Only their numbers can tell if they are."""
+    labels = (_CELLS.list.get(at, null_on_oob=True) for at in range(_LABEL_COLUMNS))
+    is_labelled = pl.any_horizontal(label.str.contains(_OF_A_GROUP) for label in labels)
+    return records.select(pl.col("line").filter(is_labelled).head(_MOST_LABELLED)).to_series().to_list()
 
 
 def totals_notes(name: str, unit: str, lines: Sequence[int]) -> tuple[str, ...]:

@@ -84,7 +84,7 @@ def _bare(sheet: Sheet, column: str) -> pl.Series:
     if text.cast(pl.Float64, strict=False).null_count() == text.null_count():
         return text
     text = text.str.replace_many(_OTHER_FORMS).str.to_lowercase().replace(TRUTH_WORDS).replace(_MISSING, None)
-    text = text.str.replace(r"^\((.*)\)$", "-${1}")
+    text = text.str.replace(rf"^((?:{_CURRENCY})\s*)?\((.*)\)$", "-${1}${2}")
     currencies = text.str.extract(f"({_CURRENCY})").forward_fill()
     if (row := first((currencies != currencies.shift()) & text.str.contains("[0-9]"))) is not None:
         raise sheet.error(

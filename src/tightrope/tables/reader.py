@@ -139,12 +139,29 @@ def _zone(problem: Problem) -> tzinfo | None:
 
 
 def check_for_totals(sheet: Sheet, cells: Floats, row: RowFormat, problem: Problem) -> None:
-    numbers = (cells[:, field.start] for field in row.fields if field.kind == "number")
+    numbers = [cells[:, field.start] for field in row.fields if field.kind == "number"]
     if problem.data.totals is None and ends_in_sums(sheet, numbers):
         raise InputError(
             f"{sheet.name}, {sheet.place(sheet.height - 1)}: this row is the sum of those above it; "
             "set data.totals to true to leave it out, or to false to replay it"
         )
+    if problem.data.totals is None and (at := _labelled_sum(sheet, numbers)) is not None:
+        raise InputError(
+            f"{sheet.name}, {sheet.place(at)}: this row is the sum of others; "
+            "remove such rows, or set data.totals to false to replay them"
+        )
+
+
+def _labelled_sum(sheet: Sheet, columns: list[Floats]) -> int | None:
+    """A subtotal, a total with a footnote below it, or one at the top."""
+    if sheet.lines is None or not sheet.labelled_sums:
+        return None
+    start = 0
+    for at in sheet.lines.is_in(sheet.labelled_sums).arg_true():
+        if ends_in_sums(sheet, (values[start : at + 1] if at else values[::-1] for values in columns)):
+            return int(at)
+        start = at + 1
+    return None
 
 
 def ends_in_sums(sheet: Sheet, columns: Iterable[Floats]) -> bool:

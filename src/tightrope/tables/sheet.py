@@ -16,6 +16,7 @@ MOST_COLUMNS = 100_000
 LARGEST_FILE = 2**30
 """In bytes, once unpacked, for any format but Parquet."""
 SAVE_AS_PARQUET = "save it as Parquet, or use fewer rows"
+TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
 
 Wanted = Mapping[str, str] | None
 """Each column that is needed, and the key of the problem that needs it. None asks for every column."""
@@ -48,6 +49,8 @@ class Sheet:
     """Where each row was among the source's data rows, if some have been moved or left out."""
     in_parts: bool = False
     """Was it put together from several files, so that the order of its rows says little?"""
+    labelled_sums: Sequence[int] = ()
+    """Some of the `lines` that have a word like "Total", and were kept."""
 
     @property
     def laid_out(self) -> bool:

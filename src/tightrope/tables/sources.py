@@ -95,6 +95,7 @@ def _open_file(path: Path, wanted: Wanted, data: Data, keys: Collection[str]) ->
         raise InputError(
             f"{name} is not text in {expected}, or has NUL bytes; save it as UTF-8, or set data.encoding"
         )
+    text = text.replace("\n\ufeff", "\n")  # Files that were joined end to end each bring a byte order mark.
     if _opens_as_json(text) or name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson")):
         return open_json_lines(name, text, wanted)
     return open_delimited(name, text, wanted, data, keys)

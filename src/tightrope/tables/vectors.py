@@ -12,11 +12,10 @@ from tightrope.reading.words import hash_text
 from tightrope.rows.empty import PRINTED_NAN
 from tightrope.rows.fields import Field, RowFormat, read_vector, too_large, vector_length
 from tightrope.rows.text import MOST_CHARACTERS
-from tightrope.tables.sheet import Sheet, first
+from tightrope.tables.sheet import TEXT_TYPES, Sheet, first
 
 MOST_CELLS = 500_000_000
 _ROWS_AT_ONCE = 2048
-_WRITTEN = (pl.String, pl.Categorical, pl.Enum)
 _decode_list = msgspec.json.Decoder(list[float] | None).decode
 
 
@@ -45,7 +44,7 @@ def fit_vectors(sheet: Sheet, row: RowFormat) -> tuple[Sheet, RowFormat]:
 
 def _as_lists(sheet: Sheet, column: str) -> pl.Series:
     values = sheet.columns[column]
-    if values.dtype in _WRITTEN:
+    if values.dtype in TEXT_TYPES:
         lists = []
         for at, written in enumerate(values.cast(pl.String).str.strip_chars()):
             try:
@@ -99,7 +98,7 @@ def _has_faults(vectors: Floats) -> Flags:
 
 def read_texts(sheet: Sheet, field: Field, cells: Floats) -> None:
     values = sheet.columns[field.column]
-    if values.dtype not in _WRITTEN:
+    if values.dtype not in TEXT_TYPES:
         _require_empty(sheet, field.column, values, "text")
         cells[:] = np.nan
         return

@@ -9,7 +9,14 @@ import polars as pl
 
 from tightrope.errors import InputError, hint, shown
 from tightrope.problem.data import Data
-from tightrope.tables.layout import HEADER_RECORDS, Header, data_rows, find_header, totals_notes
+from tightrope.tables.layout import (
+    HEADER_RECORDS,
+    Header,
+    data_rows,
+    find_header,
+    labelled_as_sums,
+    totals_notes,
+)
 from tightrope.tables.sheet import Sheet, Wanted, find_columns, first, header_key
 from tightrope.tables.unzipping import checked_workbook
 
@@ -97,6 +104,7 @@ def _as_sheet(
             columns[column] = columns[column].str.replace(_TIME_CELL, "${1}")
     notes = totals_notes(name, "row", totals) + skipped
     sheet = Sheet(name, columns, records.height, records["line"], "", notes, "row", numbers)
+    sheet = replace(sheet, labelled_sums=labelled_as_sums(records))
     if keys:
         written = book.load_sheet(tab.title, header_row=None, skip_rows=0, dtypes="string").to_polars()
         sheet = replace(sheet, verbatim={key: written.to_series(positions[key]).gather(rows) for key in keys})
