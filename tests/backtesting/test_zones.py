@@ -14,9 +14,9 @@ import tightrope as tr
 from tightrope.ledger.calendar import seconds
 from tightrope.problem.data import Data
 from tightrope.rows.fields import RowFormat
+from tightrope.tables.chronology import oldest_first
 from tightrope.tables.reader import read_table
 from tightrope.tables.sheet import Sheet
-from tightrope.tables.times import read_times
 from tightrope.tables.zones import utc_offsets
 
 VANCOUVER = ZoneInfo("America/Vancouver")
@@ -41,7 +41,7 @@ def test_every_kind_of_table_agrees_with_a_live_call(tmp_path):
 def test_the_zone_is_read_from_pythons_database_and_no_other():
     version_1 = struct.pack(">4s16x6llBB4s", b"TZif", 0, 0, 0, 0, 1, 4, 4_500, 0, 0, b"ODD")
     zone = ZoneInfo.from_file(io.BytesIO(version_1), key="America/Vancouver")
-    times = read_times(Sheet("t", {"at": pl.Series(LOCAL)}, 3), "at", Data(), zone)
+    times = oldest_first(Sheet("t", {"at": pl.Series(LOCAL)}, 3), "at", Data(), zone).times
     assert times.tolist() == [time.replace(tzinfo=UTC).timestamp() - 4_500 for time in LOCAL]
 
 

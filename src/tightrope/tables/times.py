@@ -57,11 +57,6 @@ class Clock(NamedTuple):
         return self._replace(microseconds=self.microseconds[rows], names=names)
 
 
-def read_times(sheet: Sheet, column: str, data: Data, zone: tzinfo | None) -> Floats:
-    """`zone` is that of times without an offset; None if the problem does not settle it."""
-    return placed_in(zone, read_clock(sheet, column, data), sheet, column)[0]
-
-
 def read_clock(sheet: Sheet, column: str, data: Data) -> Clock:
     values, notes = sheet.columns[column], tuple[str, ...]()
     if values.dtype.is_temporal() and values.dtype not in (pl.Time, pl.Duration):
@@ -129,7 +124,10 @@ def _written(sheet: Sheet, column: str, text: pl.Series, time_format: str | None
 
 
 def placed_in(zone: tzinfo | None, clock: Clock, sheet: Sheet, column: str) -> tuple[Floats, list[str]]:
-    """Seconds since 1970, for rows that run oldest first; and notes on the hours that came twice."""
+    """Seconds since 1970, for rows that run oldest first; and notes on the hours that came twice.
+
+    `zone` is that of times without an offset; None if the problem does not settle it.
+    """
     local = clock.microseconds
     if not clock.is_local:
         return local / 1e6, []
