@@ -166,6 +166,8 @@ def test_days_that_start_with_a_short_year_are_not_taken_for_years(read):
     days = timed("25-05-13", "25-05-14", "25-05-15")
     with pytest.raises(tr.InputError, match=r"line 2.*year first or last.*%y-%m-%d"):
         read(days, time="at")
+    with pytest.raises(tr.InputError, match=r"line 2.*does not fit"):
+        read(days, time="at", time_format="%Y-%m-%d")
     expected = [MAY, MAY + 86_400, MAY + 2 * 86_400]
     assert read(days, time="at", time_format="%y-%m-%d").times.tolist() == expected
     assert read(timed("13-05-25", "14-05-25", "15-05-25"), time="at").times.tolist() == expected

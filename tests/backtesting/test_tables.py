@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime
 
 import numpy as np
@@ -128,6 +129,25 @@ def test_totals_above_the_last_row_are_not_replayed_in_silence(read, rows, line)
 
 def test_a_label_alone_or_a_sum_alone_is_no_subtotal(read):
     assert read("town,size,won\na,1,1\nb,2,1\nc,4,1\nd,7,0\nTotal Wine,5,1\ne,1,1\n").height == 6
+
+
+def test_real_numbers_among_text_keep_their_value_under_a_decimal_comma(read):
+    columns = COLUMNS | {"size": [1.234, None, "2,5"]}
+    lines = "\n".join(
+        json.dumps(dict(zip(columns, row, strict=True))) for row in zip(*columns.values(), strict=True)
+    )
+    for table in (
+        read(lines),
+        *(read_table(each, ROW, problem()) for each in (columns, pd.DataFrame(columns))),
+    ):
+        np.testing.assert_array_equal(table.cells[:, 1], [1.234, np.nan, 2.5])
+
+
+@pytest.mark.parametrize("after", ["", "d\t4\t1\n"])
+def test_rows_that_stray_quotes_join_get_a_note(read, after):
+    (note,) = read(f'town\tsize\twon\n"a\t1\t1\nb\t2\t1\nc"\t3\t1\n{after}').notes
+    assert "one row of line 2" in note
+    assert read(f'town\tsize\twon\n"a\nb"\t3\t1\n{after}').notes == []
 
 
 def test_a_stray_word_in_a_list_is_not_an_empty_cell():

@@ -52,7 +52,7 @@ def test_spend_and_prices(audit):
         "models": {"large": {"requests": 40, "spend": 40}},
     }
     for model, (read, written) in {"large": (2, 10), "small": (0.1, 0.4)}.items():
-        price = {"tokens_in": read, "tokens_out": written, "misfit": 0}
+        price = {"million_tokens_in": read, "million_tokens_out": written, "misfit": 0}
         assert found["models"][model]["price"] == pytest.approx(price, abs=1e-9)
         cost = (read * READ.sum() + written * WRITTEN.sum()) / 1e6
         assert found["models"][model]["same_tokens_cost"] == pytest.approx(cost)
@@ -101,7 +101,7 @@ def test_failures_cache_hits_and_embeddings_set_no_price(audit):
     ]
     found = audit(pl.concat([LOG, *odd], how="vertical_relaxed"))
     assert (found["requests"], found["answered"]["requests"]) == (ROWS + 18, ROWS)
-    assert found["models"]["large"]["price"]["tokens_out"] == pytest.approx(10)
+    assert found["models"]["large"]["price"]["million_tokens_out"] == pytest.approx(10)
     assert (found["models"]["embed"]["spend"], found["models"]["embed"]["price"]) == (3, None)
 
 

@@ -57,6 +57,8 @@ def test_numpy_rows(serve):
     ) as client:
         assert client.decide(np.ones(2)).action == "only"
         assert len(client.decide_many(np.ones((3, 2)))) == 3
+        with pytest.raises(tr.InputError, match=r"rows has 1,001 entries.*at most 1,000"):
+            client.decide_many(np.ones((1001, 2)))
         with pytest.raises(tr.InputError, match="list of 2 numbers"):
             client.decide([1, 2, 3])
 

@@ -17,16 +17,14 @@ ANSWERED = pl.col("served") & (pl.col("tokens_out") > 0) & (pl.col("tokens_in") 
 
 
 class Price(NamedTuple):
-    """For a million tokens."""
-
-    tokens_in: float
-    tokens_out: float
+    million_tokens_in: float
+    million_tokens_out: float
     misfit: float
     """The bills' absolute errors, as a share of their sum. Discounts and changes of price raise it."""
 
     def cost(self, requests: pl.DataFrame) -> float:
         read, written = float(requests["tokens_in"].sum()), float(requests["tokens_out"].sum())
-        return (self.tokens_in * read + self.tokens_out * written) / _MILLION
+        return (self.million_tokens_in * read + self.million_tokens_out * written) / _MILLION
 
 
 class Quality(NamedTuple):

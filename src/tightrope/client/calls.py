@@ -94,10 +94,19 @@ def decide(row: Row | None, explain: bool, ahead: Mapping[str, Any] | None = Non
     return Deciding("POST", "/decisions", body, Decision, left_out)
 
 
+def _within_limit(argument: str, batch: list[Any]) -> list[Any]:
+    if len(batch) > messages.LARGEST_BATCH:
+        raise InputError(
+            f"{argument} has {len(batch):,} entries, and the service takes at most {messages.LARGEST_BATCH:,} "
+            "in a batch; send them in parts"
+        )
+    return batch
+
+
 def decide_many(rows: Iterable[Row], explain: bool) -> Call[Decisions]:
     left_out: dict[str, str] = {}
     batch = [{} if row is None else sendable(row, left_out) for row in arguments.as_rows(rows)]
-    body = {"rows": batch, "explain": checks.flag("explain", explain)}
+    body = {"rows": _within_limit("rows", batch), "explain": checks.flag("explain", explain)}
     return Call("POST", "/batch/decisions", body, Decisions, left_out)
 
 
@@ -174,7 +183,7 @@ def learn_many(
 ) -> Call[messages.Done]:
     given = arguments.feedback_lists(ids, reward, cost, usage).by_decision()
     batch = [{"id": str(each.id), **_outcome(each.reward, each.cost, each.usage)} for each in given]
-    body = {"feedback": batch, "final": checks.flag("final", final)}
+    body = {"feedback": _within_limit("ids", batch), "final": checks.flag("final", final)}
     return Call("POST", "/batch/feedback", body, messages.Done)
 
 

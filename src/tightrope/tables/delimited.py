@@ -68,9 +68,22 @@ def open_delimited(name: str, text: str, wanted: Wanted, data: Data, keys: Colle
     _check_widths(name, records, header, separator)
     cells = records.select(unquoted(_CELLS.list.get(at)).alias(column) for column, at in positions.items())
     exact = records.select(verbatim(_CELLS.list.get(positions[key])).alias(key) for key in keys).to_dict()
-    notes = totals_notes(name, "line", totals) + skipped
+    notes = totals_notes(name, "line", totals) + skipped + _joined_lines(name, records, separator)
     sheet = Sheet(name, cells.to_dict(), records.height, records["line"], separator, notes, verbatim=exact)
     return replace(sheet, labelled_sums=labelled_as_sums(records))
+
+
+def _joined_lines(name: str, records: pl.DataFrame, separator: str) -> tuple[str, ...]:
+    """Two stray quotes make one cell of all between them. Whole rows inside a cell give that away."""
+    broken = records.filter(pl.col("line").diff(-1).fill_null(-2) < -1)
+    lines = _CELLS.list.join(separator).str.split("\n")
+    widths = lines.list.eval(pl.element().str.count_matches(separator, literal=True) + 1)
+    are_rows = (widths.list.min() == _CELLS.list.len()) & (widths.list.max() == _CELLS.list.len())
+    return tuple(
+        f"In {name}, quotes make one row of line {line} and what follows it, though each of those lines has the cells "
+        "of a whole row. If they are separate rows, remove the quotes."
+        for line in broken.filter(are_rows & (lines.list.len() > 1) & (_CELLS.list.len() > 1))["line"].head(1)
+    )
 
 
 def _find_header(name: str, text: str, wanted: Wanted, separator: str | None) -> tuple[str, Header]:

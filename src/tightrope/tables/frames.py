@@ -65,7 +65,22 @@ def _open_columns(named: list[tuple[Any, Any]], wanted: Wanted) -> Sheet:
     if len(heights) > 1:
         sizes = " and ".join(f"{column!r} has {height:,}" for height, column in list(heights.items())[:2])
         raise InputError(f"the columns of {_FRAME} must have the same number of rows, but {sizes}")
-    return Sheet(_FRAME, columns, next(iter(heights), 0), notes=notes)
+    numbers = numbers_among_text(columns, lambda column: named[positions[column]][1])
+    return Sheet(_FRAME, columns, next(iter(heights), 0), notes=notes, numbers=numbers)
+
+
+def numbers_among_text(columns: Mapping[str, pl.Series], given: Callable[[str], Any]) -> dict[str, pl.Series]:
+    """The cells that were floats until their column became text. A table's decimal comma is not theirs."""
+    numbers = {}
+    for column, series in columns.items():
+        if series.dtype == pl.String and not isinstance(values := given(column), pl.Series):
+            kinds = tuple(
+                kind for kind in set(map(type, values)) if issubclass(kind, float | np.floating | Decimal)
+            )
+            if kinds:
+                cells = [float(value) if isinstance(value, kinds) else None for value in values]
+                numbers[column] = pl.Series(cells, dtype=pl.Float64).fill_nan(None)
+    return numbers
 
 
 def as_series(column: str, values: Any) -> pl.Series:

@@ -10,7 +10,7 @@ import polars as pl
 
 from tightrope.errors import InputError, shown
 from tightrope.memory import require_memory
-from tightrope.tables.frames import as_series
+from tightrope.tables.frames import as_series, numbers_among_text
 from tightrope.tables.sheet import SAVE_AS_PARQUET, Sheet, Wanted, check_width, find_columns, header_key
 
 MOST_JSON_CELLS = 200_000_000
@@ -47,16 +47,21 @@ def open_json_lines(name: str, text: str, wanted: Wanted) -> Sheet:
     _merge_spellings(found)
     titles = list(found)
     positions, notes = find_columns(name, titles, wanted)
+
+    def cells_of(column: str) -> list[Any]:
+        return list(map(found[titles[positions[column]]].get, range(len(lines))))
+
     columns = {}
     for column, position in positions.items():
         cells = found[titles[position]]
         try:
-            columns[column] = as_series(column, [cells.get(row) for row in range(len(lines))])
+            columns[column] = as_series(column, cells_of(column))
         except InputError as error:
             if wanted is not None:
                 raise InputError(f"{name}{_odd_line(column, cells, lines)}: {error}") from None
             notes += (f"The key {shown(column)} was left out: it holds neither plain values nor vectors.",)
-    return Sheet(name, columns, len(lines), pl.Series(lines), notes=notes)
+    numbers = numbers_among_text(columns, cells_of)
+    return Sheet(name, columns, len(lines), pl.Series(lines), notes=notes, numbers=numbers)
 
 
 def _objects(name: str, text: str) -> Iterator[tuple[int, int, list[tuple[str, Any]]]]:

@@ -38,7 +38,7 @@ class Sheet:
     """What was left out or assumed in reading it."""
     unit: str = "line"
     numbers: Mapping[str, pl.Series] = field(default_factory=dict)
-    """For a workbook's columns, the cells that are real numbers and not text; null elsewhere."""
+    """For columns that may mix the two, the cells that are real numbers and not text; null elsewhere."""
     verbatim: Mapping[str, pl.Series] = field(default_factory=dict)
     """For the columns of keys in text or a workbook, the cells with their outer spaces."""
     tab: str | None = None

@@ -180,9 +180,16 @@ def _formatted(text: pl.Series, time_format: str) -> pl.Series:
     # Polars takes no hour without its minutes.
     rest = (" 00", " %M") if re.search("%[HI]", time_format) and "%M" not in time_format else ("", "")
     try:
-        return (text + rest[0]).str.to_datetime(time_format + rest[1], time_unit="us", strict=False)
+        return _in_full_years(
+            (text + rest[0]).str.to_datetime(time_format + rest[1], time_unit="us", strict=False)
+        )
     except pl.exceptions.PolarsError:
         raise InputError(f"data.time_format cannot be {shown(time_format)}; {_SET_FORMAT}") from None
+
+
+def _in_full_years(read: pl.Series) -> pl.Series:
+    """%Y would take the 24 of "24 01 31" as the year 24."""
+    return pl.select(pl.when(read.dt.year() >= 1000).then(read)).to_series()
 
 
 def _fits_format(text: pl.Series, data: Data) -> bool:
@@ -237,7 +244,5 @@ def _dates(text: pl.Series, formats: tuple[str, ...]) -> pl.Series:
     distinct = text.unique()
     days = pl.Series(dtype=pl.Date).extend_constant(None, len(distinct))
     for spelling in formats:
-        read = distinct.str.to_date(spelling, strict=False)
-        # %Y would take the 24 of "24 01 31" as the year 24.
-        days = days.fill_null(pl.select(pl.when(read.dt.year() >= 1000).then(read)).to_series())
+        days = days.fill_null(_in_full_years(distinct.str.to_date(spelling, strict=False)))
     return text.replace_strict(distinct, days, return_dtype=pl.Date)
