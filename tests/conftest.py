@@ -26,6 +26,11 @@ os.environ["TIGHTROPE_QUIET"] = "1"
 collect_ignore = ["service"] if sys.platform == "win32" else []
 
 
+def pytest_xdist_auto_num_workers():
+    """One worker is usually waiting: for a server, a browser, or another's compile."""
+    return (os.cpu_count() or 1) + 1
+
+
 @pytest.fixture(scope="session")
 def shared():
     """The folder of reference problems and data beside the checkout, which is not part of the project."""

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import pytest
 
@@ -24,11 +23,9 @@ def test_a_dispatch_policy(name):
 
 
 @pytest.mark.parametrize("name", [name for name in built_in("allocate") if name != "auto"])
-def test_an_allocate_policy(name, monkeypatch):
+def test_an_allocate_policy(name):
     policy = {"name": name, "window": 4} if name == "mpc" else name
     assert tr.check_policy(policy, "production") == ["production"]
-    # A hard guard would be compiled into each policy anew.
-    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
     assert "production with hard limits" in tr.check_policy(policy)
 
 

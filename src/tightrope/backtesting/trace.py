@@ -51,11 +51,14 @@ class Recorder:
         now, last = int(ledger.clock[0].rounds), self.rounds[-1] if self.rounds else 0
         if not final and now // self.stride == last // self.stride:
             return False
-        # A constraint with `by` has a seat in the ledger, which is empty between jobs.
-        self._shown = ~column(ledger.rules, "keyed")
+        if not self.rounds:
+            # A constraint with `by` has a seat in the ledger, which is empty between jobs.
+            self._shown = ~column(ledger.rules, "keyed")
         balances = column(ledger.accounts, "balance")
-        seen = [balances, *(self._marks.pop()[1:3] if self.rounds and now == last else ())]
-        lowest, highest = np.min([self.extremes[:, 0], *seen], 0), np.max([self.extremes[:, 1], *seen], 0)
+        lowest, highest = np.minimum(self.extremes[:, 0], balances), np.maximum(self.extremes[:, 1], balances)
+        if self.rounds and now == last:
+            _, low, high, _ = self._marks.pop()
+            lowest, highest = np.minimum(lowest, low), np.maximum(highest, high)
         self.rounds[len(self._marks) :] = [now]
         self._marks.append(np.array([balances, lowest, highest, prices]))
         self.extremes[:] = np.inf, -np.inf

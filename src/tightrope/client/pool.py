@@ -27,7 +27,7 @@ class _Connection(asyncio.Protocol):
         self._http, self._arrival = h11.Connection(h11.CLIENT), asyncio.Event()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
+        self._transport = cast("asyncio.Transport", transport)
 
     def data_received(self, data: bytes) -> None:
         if self._http.our_state is h11.IDLE:  # Nothing was asked, so it must not pass for the next answer.

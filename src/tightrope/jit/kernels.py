@@ -31,6 +31,7 @@ _R_co = TypeVar("_R_co", covariant=True)
 # and with the other, nested searches multiply into minutes of compiling.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "forceinline": False} | LEAN
 _INLINED_OPTIONS = _OPTIONS | {"forceinline": True}
+_NUMERIC = (np.ndarray, np.generic, int, float)
 
 
 def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
@@ -59,7 +60,7 @@ def operation(default: Callable[_P, _R]) -> Operation[_P, _R]:
     """A kernel with one implementation per class of state, added by `@name.register(StateClass)`."""
     by_class = singledispatch(default)
     _make_callable(by_class, lambda *types: by_class.dispatch(types[0].instance_class), _OPTIONS)
-    return cast(Operation[_P, _R], by_class)
+    return cast("Operation[_P, _R]", by_class)
 
 
 def _make_callable(
@@ -120,6 +121,7 @@ class Described:
     def __init__(self, state: Any) -> None:
         self.state = state
         self.reference = refer_to(state) if _is_compilable(state) else None
+        self.is_compiled = self.reference is not None and not shelter.compiler_is_lost()
 
 
 class Entry:
@@ -194,6 +196,4 @@ def is_compiled(state: Any) -> bool:
 
 def _is_numeric(part: Any) -> bool:
     """A state that holds any other object, such as a solver, runs the same kernels as plain Python."""
-    if hasattr(part, "_fields"):
-        return all(map(_is_numeric, part))
-    return isinstance(part, np.ndarray | np.generic | int | float)
+    return isinstance(part, _NUMERIC) or (hasattr(part, "_fields") and all(map(_is_numeric, part)))

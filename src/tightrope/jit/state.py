@@ -43,15 +43,15 @@ def _dtype(record: type) -> np.dtype[Any]:
 
 def records(record: type[_Record], count: int | tuple[int, int] = 1, **values: Any) -> Records[_Record]:
     """`count` records, with fields at 0 unless `values` gives one value for all, or one each."""
-    array = np.zeros(count, _dtype(cast(type, record)))
+    array = np.zeros(count, _dtype(cast("type", record)))
     for name, value in values.items():
         array[name] = value
-    return cast(Records[_Record], array)
+    return cast("Records[_Record]", array)
 
 
 def column(table: Records[Any], name: str) -> NDArray[Any]:
     """A view of one field of every record."""
-    return cast(NDArray[Any], table)[name]
+    return cast("NDArray[Any]", table)[name]
 
 
 class Kept:
@@ -75,7 +75,7 @@ def marks(state_class: type) -> dict[str, Kept]:
 
 def history(state: Any, prefix: str = "") -> Iterator[tuple[str, NDArray[Any], tuple[str, ...]]]:
     """Every kept array in a nest of NamedTuples, with its dotted name and its axes."""
-    kept = marks(cast(type, type(state)))
+    kept = marks(cast("type", type(state)))
     for name, part in zip(state._fields, state, strict=True):
         if name in kept:
             yield prefix + name, part, kept[name].axes

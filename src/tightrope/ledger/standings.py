@@ -116,7 +116,7 @@ def _standings(
     held_before: HeldBefore | None,
 ) -> Standings:
     """`positions` has each line's place in the ledger, or the one seat that they share."""
-    rules = np.take(cast(Any, ledger.rules), positions)
+    rules = np.take(cast("Any", ledger.rules), positions)
     accounts, now = lines.accounts, max(now, ledger.clock[0].time)
     sign, carry, on_calendar, rolling = (rules[name] for name in ("sign", "carry", "on_calendar", "rolling"))
     start, end = np.full(len(positions), -math.inf), np.full(len(positions), math.inf)

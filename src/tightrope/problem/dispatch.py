@@ -101,7 +101,7 @@ def per_action(problem: Problem, key: str, value: PerItem, left_out: float | Non
 def objective_terms(problem: Problem) -> tuple[str, tuple[Term, ...]]:
     """The key that states the objective, and what it says for each action."""
     if problem.cost is not None:
-        return "cost", per_action(problem, "cost", cast(PerItem, problem.cost), left_out=0.0)
+        return "cost", per_action(problem, "cost", cast("PerItem", problem.cost), left_out=0.0)
     if problem.reward is None:
         raise InputError("a backtest needs reward or cost: the columns that have each action's outcome")
     return "reward", per_action(problem, "reward", problem.reward)

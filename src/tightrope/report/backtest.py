@@ -34,7 +34,7 @@ def write_report(
         "play fewer rounds, or leave out --report",
     )
     categories = {column: replay.table.values_of(column, result.decisions["row"]) for column in columns}
-    title, rules = f"Backtest of {name}", cast(dict[str, Rule], result.rules)
+    title, rules = f"Backtest of {name}", cast("dict[str, Rule]", result.rules)
     parts = [
         _opening(f"{title} on {Path(replay.table.name).name}", result),
         objective_section(result, problem, rules or replay.simple_rules(result), reruns),

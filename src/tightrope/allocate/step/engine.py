@@ -148,7 +148,7 @@ def _waits_for_plan(state: AllocateState) -> bool:
     return state.plans_outside and not state.has_plan[0]
 
 
-@inlined
+@kernel
 def _play(state: AllocateState, cells: Floats, time: float, watch: bool) -> int:
     """All that happens once a row is seen; or nothing, if Python must act first."""
     current, clock, tempo = state.current, state.current.ledger.clock[0], state.pacing.tempo[0]

@@ -10,7 +10,7 @@ import numpy as np
 from tightrope.dispatch.core import deciding, learning, policy, step
 from tightrope.dispatch.core.live import new_live
 from tightrope.dispatch.core.pending import free_slot
-from tightrope.jit.kernels import Described, Entry, is_compiled
+from tightrope.jit.kernels import Described, Entry
 from tightrope.jit.numba_internals.objects import ANY
 from tightrope.jit.state import Floats, Ints, column
 from tightrope.ledger import keys
@@ -66,7 +66,7 @@ class Calls:
         self.state, self.problem, self.reader = state, problem, reader
         live = new_live(state, problem, reader.row, reader.state)
         self._live, self.shortcut = Described(live), live.shortcut.data
-        self.interruptible = not is_compiled(state)
+        self.interruptible = not self._live.is_compiled
         """A step that runs as plain Python can be stopped half way."""
 
     # Views for the service, which reads these after every decision. Indexing an array would cost as much as a step.

@@ -46,6 +46,10 @@ class StateType(types.Type):
         return self.name, self.instance_class
 
 
+_state_types: dict[tuple[Any, ...], tuple[StateType, list[Any]]] = {}
+"""With each, the types whose identities are its key, which must live as long."""
+
+
 class Reference(bytes):
     """The block that describes a state. It keeps the state's arrays alive."""
 
@@ -54,8 +58,8 @@ class Reference(bytes):
 
 
 def refer_to(state: Any) -> Reference:
-    state_type, words = _describe(state)
-    reference = Reference(words)
+    state_type = _describe(state, words := list[int]())
+    reference = Reference(struct.pack(f"={len(words)}q", *words))
     reference.state, reference.state_type = state, state_type
     return reference
 
@@ -79,25 +83,25 @@ def classes_in(compiled_types: Iterable[Any]) -> Iterator[type]:
             yield object
 
 
-def _describe(part: Any) -> tuple[Any, bytes]:
+def _describe(part: Any, words: list[int]) -> Any:
+    """Add its words, and return its type."""
     if isinstance(part, np.ndarray):
-        if not part.flags.c_contiguous:
+        flags = part.flags
+        if not flags.c_contiguous:
             raise TypeError("the arrays of a state must be C-contiguous")
-        array_type = _array_type(part.dtype, part.ndim, part.flags.writeable)
-        return array_type, struct.pack(f"={1 + part.ndim}Q", part.ctypes.data, *part.shape)
-    if isinstance(part, bool | np.bool_):
-        return types.boolean, struct.pack("=q", bool(part))
-    if isinstance(part, int | np.integer):
-        return types.int64, struct.pack("=q", part)
+        words += part.ctypes.data, *part.shape
+        return _array_type(part.dtype, part.ndim, flags.writeable)
+    if isinstance(part, tuple):
+        start, kinds, starts = len(words), [], []
+        for field in part:
+            starts.append(len(words) - start)
+            kinds.append(_describe(field, words))
+        return _state_type(type(part), kinds, starts)
     if isinstance(part, float):
-        return types.float64, struct.pack("=d", part)
-    places, block = {}, b""
-    for name, field in zip(part._fields, part, strict=True):
-        field_type, words = _describe(field)
-        places[name] = (field_type, len(block) // 8)
-        block += words
-    instance_class: Any = type(part)
-    return _state_type(instance_class, tuple(places.items())), block
+        words += struct.unpack("=q", struct.pack("=d", part))
+        return types.float64
+    words.append(int(part))
+    return types.boolean if isinstance(part, bool | np.bool_) else types.int64
 
 
 # Making a Numba type takes far longer than finding it again, and a state is described whenever it grows.
@@ -107,9 +111,12 @@ def _array_type(element: np.dtype[Any], axes: int, writeable: bool) -> Any:
     return types.Array(kind, axes, "C", readonly=not writeable)
 
 
-@lru_cache(1024)
-def _state_type(instance_class: Any, places: tuple[tuple[str, tuple[Any, int]], ...]) -> StateType:
-    return StateType(instance_class, dict(places))
+def _state_type(instance_class: Any, kinds: list[Any], starts: list[int]) -> StateType:
+    """Numba's types are slow to hash, but there is only one of each."""
+    if (key := (instance_class, *map(id, kinds))) not in _state_types:
+        places = zip(instance_class._fields, zip(kinds, starts, strict=True), strict=True)
+        _state_types[key] = StateType(instance_class, dict(places)), kinds
+    return _state_types[key][0]
 
 
 register_model(StateType)(models.OpaqueModel)
