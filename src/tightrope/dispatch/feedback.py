@@ -104,12 +104,12 @@ def check_batch(engine: Engine, batch: Sequence[Feedback], final: bool) -> None:
     for position, given in enumerate(batch):
         id, usage = given.id, given.usage
         try:
-            made_plain(engine.problem, given)
-            if parse_id(id) in seen and not _declined(id):
+            amounts, parsed = made_plain(engine.problem, given).usage or {}, parse_id(id)
+            if parsed in seen and not _declined(id):
                 raise InputError(f"decision {id} is in the batch twice")
-            seen.add(parse_id(id))
-            state.reported[:] = reported_usage(engine.problem, usage or {})
-            status = step.check_feedback(state, *parse_id(id), step.END if final else step.KEEP)
+            seen.add(parsed)
+            state.reported[:] = [amounts.get(name, math.nan) for name in engine.problem.constraints]
+            status = step.check_feedback(state, *parsed, step.END if final else step.KEEP)
             state.reported[:] = math.nan
             if status != step.DONE and not is_moot(id, usage):
                 raise refusal(engine, status, id, usage)
