@@ -336,8 +336,8 @@ class Allocator(LivePolicy[Engine]):
                 and not allowed.least <= value <= allowed.most
             ):
                 raise model.not_convex(allowed.cell, value)
-        foresee_ahead(self._engine.state.current)
-        foresee(self._engine.state, forecasts)
+        foresee_ahead(current := self._engine.state.current)
+        foresee(current.ahead, self._engine.state.forecast_cells, forecasts, current.foreseen)
 
     def _new_id(self) -> str:
         self._issued += 1

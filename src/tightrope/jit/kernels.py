@@ -39,6 +39,11 @@ def kernel(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return _make_callable(function, lambda *types: function, _OPTIONS)
 
 
+def unit(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """A kernel whose machine code is made only once, as that of a large one is: for what many policies share."""
+    return _make_callable(function, lambda *types: function, _OPTIONS | {"is_unit": True})
+
+
 def inlined(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """A kernel that is always merged into its caller: for small ones."""
     return _make_callable(function, lambda *types: function, _INLINED_OPTIONS)

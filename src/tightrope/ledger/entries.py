@@ -5,7 +5,7 @@ A round is `open_round`, then `pay` or `hold`, then `close_round`. `fits` is the
 
 import math
 
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel, unit
 from tightrope.jit.state import Floats
 from tightrope.ledger import windows
 from tightrope.ledger.accounts import (
@@ -243,7 +243,7 @@ def _release(account: Account, amount: float) -> None:
     account.held = add(account.held_sum, -amount) if account.holds else reset(account.held_sum, 0.0)
 
 
-@kernel
+@unit
 def settle(ledger: Ledger, k: int, held: float, usage: float, time: float) -> None:
     """End a hold by charging the usage in full, whatever was held."""
     account = ledger.accounts[k]

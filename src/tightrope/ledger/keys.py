@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel, unit
 from tightrope.jit.state import Floats, Ints, Kept, Length, Records, column, records
 from tightrope.ledger import periods, windows
 from tightrope.ledger.accounts import BUCKETS, CLOSINGS_KEPT, Ledger
@@ -246,7 +246,7 @@ def seat_key(keys: Keys, ledger: Ledger, s: int, number: int, stated: float) -> 
     return allowance
 
 
-@kernel
+@unit
 def unseat_key(keys: Keys, ledger: Ledger, s: int) -> None:
     """Store the key that is seated, and empty the seat."""
     seat = keys.seats[s]

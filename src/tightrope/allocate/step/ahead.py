@@ -9,7 +9,7 @@ import numpy as np
 from tightrope.allocate.step.kinds import ties_rounds
 from tightrope.allocate.step.model import Model
 from tightrope.errors import InputError, hint, shown
-from tightrope.jit.kernels import inlined
+from tightrope.jit.kernels import unit
 from tightrope.jit.state import Floats, Ints
 from tightrope.problem import checks
 from tightrope.problem.allocate import MOST_AHEAD
@@ -50,7 +50,7 @@ def new_ahead(model: Model) -> Ahead:
     return Ahead(np.zeros((cells, leads)), np.zeros(cells, np.int64), declared)
 
 
-@inlined
+@unit
 def read_later_rows(ahead: Ahead, table: Floats, later: Ints) -> None:
     """Take from the rows `later` just what the problem declares to be known."""
     for cell in range(len(ahead.counts)):

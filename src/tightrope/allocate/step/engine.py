@@ -9,9 +9,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from tightrope.allocate.core.functions import gross_usage_at
+from tightrope.allocate.core.functions import AffineLimits, Functions, gross_usage_at
 from tightrope.allocate.core.operations import cost_at, project, usage_of
-from tightrope.allocate.step.ahead import new_ahead, read_later_rows
+from tightrope.allocate.step.ahead import Ahead, new_ahead, read_later_rows
 from tightrope.allocate.step.guard import new_guard
 from tightrope.allocate.step.model import CellPair, CellRange, Model
 from tightrope.allocate.step.outside import Outside
@@ -21,7 +21,7 @@ from tightrope.allocate.step.reserves import Reserves, new_reserves
 from tightrope.allocate.step.rules import book, enforce, new_rules, take_in_row
 from tightrope.allocate.step.whole import Whole, new_whole
 from tightrope.jit.binding import load, load_all
-from tightrope.jit.kernels import Entry, inlined, kernel
+from tightrope.jit.kernels import Entry, inlined, kernel, unit
 from tightrope.jit.state import Flags, Floats, Ints, Kept, Records, records
 from tightrope.ledger import periods, rewinding, sums
 from tightrope.ledger.accounts import Ledger, new_ledger
@@ -82,12 +82,11 @@ class AllocateState(NamedTuple):
     """An allocation that was made before, to be played in place of the policy's; NaN if there is none."""
 
 
-@inlined
-def foresee(state: AllocateState, forecasts: Floats) -> None:
+@unit
+def foresee(ahead: Ahead, cells: Ints, forecasts: Floats, foreseen: Floats) -> None:
     for i in range(len(forecasts)):
-        cell = state.forecast_cells[i]
-        if state.current.ahead.counts[cell] == 0:
-            state.current.foreseen[cell] = forecasts[i]
+        if ahead.counts[cells[i]] == 0:
+            foreseen[cells[i]] = forecasts[i]
 
 
 @inlined
@@ -108,39 +107,53 @@ def _choose(state: AllocateState) -> None:
     enforce(state.rules, state.hard_guard, state.whole, current)
 
 
-@inlined
-def _measure_usage(state: AllocateState, watch: bool) -> bool:
+@unit
+def _measure_usage(
+    functions: Functions, ledger: Ledger, allocation: Floats, usages: Floats, watch: bool
+) -> bool:
     """With `watch`, flag the accounts in which the round would book an outsized amount, and say if any."""
-    current, found = state.current, False
-    for k in range(len(state.usage)):
-        state.usage[k] = usage = usage_of(current.functions, k, current.allocation)
+    found = False
+    for k in range(len(usages)):
+        usages[k] = usage = usage_of(functions, k, allocation)
         if watch:
-            earned = current.functions.limits.allowances[k] if current.ledger.rules[k].per_round else 0.0
-            found |= flag_if_outsized(current.ledger, k, max(abs(usage), abs(earned)))
+            earned = functions.limits.allowances[k] if ledger.rules[k].per_round else 0.0
+            found |= flag_if_outsized(ledger, k, max(abs(usage), abs(earned)))
     return found
+
+
+@unit
+def _pay(
+    ledger: Ledger, limits: AffineLimits, allocation: Floats, usage: Floats, excess: Floats, netting: Ints
+) -> None:
+    open_round(ledger, limits.allowances)
+    for k in range(len(excess)):
+        excess[k] = limits.signs[k] * (usage[k] - limits.allowances[k])
+        pay(ledger.rules[k], ledger.accounts[k], usage[k])
+    for k in netting:
+        note_gross(ledger.accounts[k], usage[k], gross_usage_at(limits, k, allocation))
+
+
+@unit
+def _close(ledger: Ledger, excess: Floats, debt: Floats, tallies: Records[Tally]) -> None:
+    close_round(ledger)
+    for k in range(len(excess)):
+        rule, account = ledger.rules[k], ledger.accounts[k]
+        debt[k] = -account.balance if rule.per_round else 0.0
+        tallies[k].hard_violation += abs(excess[k]) if rule.exact else max(excess[k], 0.0)
+        tallies[k].backlog += account.backlog
 
 
 @inlined
 def _settle(state: AllocateState) -> None:
     current = state.current
-    ledger, limits = current.ledger, current.functions.limits
-    open_round(ledger, limits.allowances)
-    for k in range(len(current.excess)):
-        current.excess[k] = limits.signs[k] * (state.usage[k] - limits.allowances[k])
-        pay(ledger.rules[k], ledger.accounts[k], state.usage[k])
-    for k in state.netting:
-        note_gross(ledger.accounts[k], state.usage[k], gross_usage_at(limits, k, current.allocation))
+    ledger, allocation, excess = current.ledger, current.allocation, current.excess
+    _pay(ledger, current.functions.limits, allocation, state.usage, excess, state.netting)
     extra_cost = book(state.rules, state.whole, current)
-    close_round(ledger)
+    _close(ledger, excess, current.debt, state.tallies)
     state.redrawn[0] = state.is_open[0] = state.has_plan[0] = False
-    for k in range(len(current.excess)):
-        rule, account, excess = ledger.rules[k], ledger.accounts[k], current.excess[k]
-        current.debt[k] = -account.balance if rule.per_round else 0.0
-        state.tallies[k].hard_violation += abs(excess) if rule.exact else max(excess, 0.0)
-        state.tallies[k].backlog += account.backlog
-    sums.add(state.total_cost, cost_at(current.functions, current.allocation) + extra_cost)
+    sums.add(state.total_cost, cost_at(current.functions, allocation) + extra_cost)
     update(state.policy, current)
-    copy(current.previous, current.allocation)
+    copy(current.previous, allocation)
 
 
 @inlined
@@ -167,7 +180,9 @@ def _play(state: AllocateState, cells: Floats, time: float, watch: bool) -> int:
         _choose(state)
         if not math.isnan(state.recorded[0]):
             copy(current.allocation, state.recorded)
-    outsized = not waits and _measure_usage(state, watch)
+    outsized = not waits and _measure_usage(
+        current.functions, current.ledger, current.allocation, state.usage, watch
+    )
     if waits or outsized:
         clock.time, tempo.rounds, tempo.latest, tempo.gap = times_before
     else:
@@ -207,7 +222,8 @@ def _replay(
                 return position
             if state.reads_ahead:
                 foresee_ahead(state.current)
-            foresee(state, table[row, table.shape[1] - len(state.forecast_cells) :])
+            forecasts = table[row, table.shape[1] - len(state.forecast_cells) :]
+            foresee(state.current.ahead, state.forecast_cells, forecasts, state.current.foreseen)
             _choose(state)
         if _play(state, table[row], times[row] if len(times) else -math.inf, False) != PLAYED:
             return position

@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from tightrope.allocate.step.policy import Round
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, unit
 from tightrope.jit.state import Floats, Ints, Kept, Records, records
 from tightrope.persistence.parts import stored
 from tightrope.problem import Problem
@@ -51,7 +51,7 @@ def note_time(pacing: Pacing, time: float) -> None:
     tempo.rounds, tempo.latest = tempo.rounds + 1, time
 
 
-@kernel
+@unit
 def share_out(pacing: Pacing, current: Round) -> None:
     """Set `rounds_left`, and put each even share in place of its allowance until `restore_stated`."""
     ledger, allowances, gap = current.ledger, current.functions.limits.allowances, pacing.tempo[0].gap

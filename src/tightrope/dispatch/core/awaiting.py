@@ -11,7 +11,7 @@ import numpy as np
 
 from tightrope.dispatch.core.job import Job
 from tightrope.dispatch.core.pending import Pending, check_tickets, new_pending
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, unit
 from tightrope.jit.state import Floats
 from tightrope.numerics.symmetric import copy, padded
 from tightrope.persistence.parts import stored
@@ -52,7 +52,7 @@ def cells_in_fold(width: int, fold: int) -> int:
     return (width - fold + SKETCH - 1) // SKETCH
 
 
-@kernel
+@unit
 def fold(folding: Folding, job: Job, context: Floats, folded: Floats) -> None:
     copy(folded, context[: job.vectors[0]])
     at = job.vectors[0]
@@ -66,7 +66,7 @@ def fold(folding: Folding, job: Job, context: Floats, folded: Floats) -> None:
     copy(folded[at:], context[job.vectors[-1] :])
 
 
-@kernel
+@unit
 def unfold(folding: Folding, job: Job, folded: Floats) -> None:
     """Into `folding.context`. Each vector becomes the shortest that has its sketch."""
     context, at = folding.context, job.vectors[0]

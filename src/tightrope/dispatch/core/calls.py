@@ -37,7 +37,7 @@ def _read_keys(state: step.State, s: int, numbers: Ints, figures: Floats) -> Non
     position = 0
     while job.by_curve[position] != seat.constraint:
         position += 1
-    step.look_ahead(state, seat.constraint)
+    step.look_ahead(ledger, job, state.traffic, seat.constraint)
     for i in range(len(numbers)):
         allowance = keys.seat_key(state.keys, ledger, s, numbers[i], math.nan)
         if len(figures) == 0:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tightrope.dispatch.core.job import Job, expected_usage
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel, unit
 from tightrope.jit.state import Flags, Floats, Ints
 from tightrope.ledger.accounts import Ledger
 from tightrope.ledger.entries import fits, room
@@ -142,7 +142,7 @@ def _weight(score: float, best: float, tie: float) -> float:
     return 0.0 if score < best - tie else 1.0
 
 
-@kernel
+@unit
 def draw(options: Options, tie: float, chance: float) -> int:
     """Set each option's probability, and pick one with `chance` in [0, 1). Scores within `tie` are equal."""
     barred, score, probability = options.barred, options.score, options.probability

@@ -21,7 +21,7 @@ from tightrope.dispatch.core.pending import (
 )
 from tightrope.dispatch.core.sticky import Sticky
 from tightrope.dispatch.core.traffic import Traffic, count_job, period_shares
-from tightrope.jit.kernels import inlined, kernel
+from tightrope.jit.kernels import inlined, kernel, unit
 from tightrope.jit.state import Floats
 from tightrope.ledger import entries, keys, periods, windows
 from tightrope.ledger.accounts import Ledger
@@ -77,7 +77,7 @@ class State(NamedTuple):
     """False once the model has as many levels as memory allows."""
 
 
-@inlined
+@unit
 def decide(state: State, cells: Floats, time: float) -> tuple[int, int]:
     """Decide one job. Returns its ticket and its option, which is the number of actions for a decline."""
     option = propose(state, cells, time)
@@ -95,25 +95,36 @@ def model_needs_room(state: State) -> bool:
 def propose(state: State, cells: Floats, time: float) -> int:
     """The option that the policy would take. Only the clock moves: nothing is charged, counted or learned."""
     ledger, job, options = state.ledger, state.job, state.options
-    clock = ledger.clock[0]
     if needs_resizing(state.pending, 0) or awaiting_needs_room(state) or model_needs_room(state):
         return NEEDS_ROOM
+    status = _take_in(ledger, job, state.keys, state.traffic, options, cells, time)
+    if status != DONE:
+        return status
+    tie = policy.score(state.policy, job, ledger, options)
+    state.sticky.code[0] = sticky.code_in(state.sticky, cells)
+    kept = sticky.recall(state.sticky, state.sticky.code[0], cells)
+    if kept != sticky.NONE and options.barred[kept] == ALLOWED:
+        return insist(options, kept)
+    return draw(options, tie, uniform(state.seed, ledger.clock[0].rounds))
+
+
+@unit
+def _take_in(
+    ledger: Ledger, job: Job, by_key: Keys, traffic: Traffic, options: Options, cells: Floats, time: float
+) -> int:
+    """Read the job, and bar what it cannot have. Returns DONE, or what Python must do first."""
+    clock = ledger.clock[0]
     for s in range(len(job.key_cells)):
-        if cells[job.key_cells[s]] >= state.keys.seats[s].capacity:
+        if cells[job.key_cells[s]] >= by_key.seats[s].capacity:
             return NEEDS_ROOM
     read_job(job, cells)
     if max(time, clock.time) >= clock.next_boundary:
         return NEEDS_PERIOD
     clock.time = max(time, clock.time)
     if len(job.by_curve):
-        _bring_up_to_date(state, cells)
+        _bring_up_to_date(ledger, job, by_key, traffic, cells)
     guard(options, job, ledger)
-    tie = policy.score(state.policy, job, ledger, options)
-    state.sticky.code[0] = sticky.code_in(state.sticky, cells)
-    kept = sticky.recall(state.sticky, state.sticky.code[0], cells)
-    if kept != sticky.NONE and options.barred[kept] == ALLOWED:
-        return insist(options, kept)
-    return draw(options, tie, uniform(state.seed, clock.rounds))
+    return DONE
 
 
 @inlined
@@ -123,36 +134,31 @@ def awaiting_needs_room(state: State) -> bool:
 
 
 @kernel
-def _bring_up_to_date(state: State, cells: Floats) -> None:
+def _bring_up_to_date(ledger: Ledger, job: Job, by_key: Keys, traffic: Traffic, cells: Floats) -> None:
     """Seat the job's keys, and slide the rolling windows."""
-    ledger, job = state.ledger, state.job
     for c in job.by_curve:
-        s, allowances = state.keys.seat_of[c], job.allowance.values[0]
+        s, allowances = by_key.seat_of[c], job.allowance.values[0]
         k = job.account_of[c, 0]
         if s == NO_KEY:
             windows.slide(ledger, k)
             periods.grant(ledger, k, allowances[k])
         else:
-            allowances[k] = keys.seat_key(state.keys, ledger, s, int(cells[job.key_cells[s]]), allowances[k])
-        look_ahead(state, c)
+            allowances[k] = keys.seat_key(by_key, ledger, s, int(cells[job.key_cells[s]]), allowances[k])
+        look_ahead(ledger, job, traffic, c)
 
 
 @inlined
-def look_ahead(state: State, c: int) -> None:
-    job = state.job
-    job.period_seen[c], job.period_left[c] = period_shares(
-        state.traffic, state.ledger, c, job.account_of[c, 0]
-    )
+def look_ahead(ledger: Ledger, job: Job, traffic: Traffic, c: int) -> None:
+    job.period_seen[c], job.period_left[c] = period_shares(traffic, ledger, c, job.account_of[c, 0])
 
 
-@kernel
-def _count_and_unseat(state: State, action: int) -> None:
-    ledger, job = state.ledger, state.job
+@unit
+def _count_and_unseat(ledger: Ledger, job: Job, by_key: Keys, options: Options, action: int) -> None:
     refused = action == job.account_of.shape[1]
     for option in range(job.account_of.shape[1]):
-        refused = refused and state.options.barred[option] != ALLOWED
+        refused = refused and options.barred[option] != ALLOWED
     for c in job.by_curve:
-        account, s = ledger.accounts[job.account_of[c, 0]], state.keys.seat_of[c]
+        account, s = ledger.accounts[job.account_of[c, 0]], by_key.seat_of[c]
         most = OUTSIZED * account.scale if account.scale else math.inf
         chosen = abs(expected_usage(job, c, action)) if action < job.account_of.shape[1] else 0.0
         account.jobs += 1.0
@@ -161,8 +167,8 @@ def _count_and_unseat(state: State, action: int) -> None:
         account.planned_usage += weight * (abs(job.planned[c]) - account.planned_usage)
         account.chosen_usage += weight * (min(chosen, most) - account.chosen_usage)
         if s != NO_KEY:
-            state.keys.store.accounts[state.keys.seats[s].line].refused += refused
-            keys.unseat_key(state.keys, ledger, s)
+            by_key.store.accounts[by_key.seats[s].line].refused += refused
+            keys.unseat_key(by_key, ledger, s)
 
 
 @inlined
@@ -181,30 +187,46 @@ def books_outsized(state: State, action: int) -> bool:
 def commit(state: State, action: int, issuer: int, tag: int) -> int:
     """Book the job last proposed for, with this option, and return its ticket."""
     ledger, job = state.ledger, state.job
-    count_job(state.traffic, ledger, job.account_of)
+    ticket = _book_round(ledger, job, state.keys, state.traffic, state.pending, action, issuer, tag)
+    if action < job.account_of.shape[1] and state.sticky.code[0]:
+        sticky.remember(state.sticky, state.sticky.code[0], action, ticket >> TAG_BITS)
+    policy.record(state.policy, job, ledger, state.traffic, action)
+    if len(job.by_curve):
+        _count_and_unseat(ledger, job, state.keys, state.options, action)
+    expire(state)
+    return ticket
+
+
+@unit
+def _book_round(
+    ledger: Ledger,
+    job: Job,
+    by_key: Keys,
+    traffic: Traffic,
+    pending: Pending,
+    action: int,
+    issuer: int,
+    tag: int,
+) -> int:
+    count_job(traffic, ledger, job.account_of)
     entries.open_round(ledger, job.allowance.values[0])
     ticket = (ledger.clock[0].rounds + 1) << TAG_BITS
     if action < job.account_of.shape[1]:
         ticket |= tag
         focus(job, action)
-        _book(state, action, ticket, issuer)
-        if state.sticky.code[0]:
-            sticky.remember(state.sticky, state.sticky.code[0], action, ticket >> TAG_BITS)
+        _book(ledger, job, by_key, pending, action, ticket, issuer)
     entries.close_round(ledger)
-    policy.record(state.policy, job, ledger, state.traffic, action)
-    if len(job.by_curve):
-        _count_and_unseat(state, action)
-    expire(state)
     return ticket
 
 
 @inlined
-def _book(state: State, action: int, ticket: int, issuer: int) -> None:
+def _book(
+    ledger: Ledger, job: Job, by_key: Keys, pending: Pending, action: int, ticket: int, issuer: int
+) -> None:
     """Pay or hold an action's usage, and keep what its feedback will need."""
-    ledger, pending, job = state.ledger, state.pending, state.job
     slot = take_slot(pending, ticket)
     for s in range(len(job.key_cells)):
-        pending.keys[slot, s] = state.keys.seats[s].line - state.keys.seats[s].first + 1
+        pending.keys[slot, s] = by_key.seats[s].line - by_key.seats[s].first + 1
     entry = pending.slots[slot]
     entry.issuer, entry.action, entry.time = issuer, action, ledger.clock[0].time
     entry.reward, entry.rewarded = 0.0, False

@@ -203,6 +203,8 @@ def compile_kernel(
     function: Callable[..., Any], signature: tuple[Any, ...], options: dict[str, Any], name: str | None = None
 ) -> IntermediateCode:
     """`name` must stand for this code in every process. Without one, the code is not for storing."""
+    options = dict(options)
+    least_unit = 0 if options.pop("is_unit", False) else _LEAST_UNIT
     dispatcher = numba.njit(**_INNER, **options)(function)
     with ConfigStack().enter(_ANY_CALLER):  # or else it would take options from its first caller
         dispatcher.compile(signature)
@@ -222,7 +224,7 @@ def compile_kernel(
     is_stored = name is not None and is_portable
     # Stored machine code calls a unit by name, so every process must agree on which kernels are units.
     size = len(function.__code__.co_code) + sum(each.merged_size for each in callees)
-    is_unit = is_stored and not options["forceinline"] and size >= _LEAST_UNIT
+    is_unit = is_stored and not options["forceinline"] and size >= least_unit
     return IntermediateCode(
         symbol, is_portable, is_stored, 0 if is_unit else size, return_type, module.as_bitcode(), callees
     )

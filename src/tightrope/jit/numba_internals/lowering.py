@@ -109,6 +109,13 @@ class _Lower(Lower):  # type: ignore[misc]
             return self._start_counting(self.loadvar(expression.value.name), result_type)
         return super().lower_expr(result_type, expression)
 
+    def storevar(self, value: Any, name: str, argidx: int | None = None) -> None:
+        """Numba would first load the old value, to drop its reference."""
+        if name in self._singly_assigned_vars or self._disable_sroa_like_opt:
+            super().storevar(value, name, argidx)
+        else:
+            self.builder.store(value, self.getvar(name))
+
     def _counts_by_one(self, iterable: Any) -> bool:
         if self.typeof(iterable.name) != types.range_state64_type:
             return False
