@@ -11,6 +11,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 import numba
@@ -18,6 +19,7 @@ import pytest
 
 from tests.jit.test_kernels import python
 from tightrope.jit import cache, notices
+from tightrope.jit.fingerprint import fingerprint
 from tightrope.jit.kernels import Entry
 from tightrope.jit.numba_internals import intermediate
 
@@ -26,7 +28,7 @@ posix = pytest.mark.skipif(os.name != "posix", reason="it needs fork, signals or
 
 # Modules that stand in the package, as far as the cache can tell.
 TINY = {
-    "tiny_constants.py": "FACTOR = 2\nUNUSED = 1\n",
+    "tiny_constants.py": "FACTOR = 2\nUNUSED = 1\nroom = 1\nSPARE = 0\n",
     "tiny_state.py": """
 from typing import NamedTuple
 from tightrope.jit.kernels import operation
@@ -65,7 +67,7 @@ def scaled(room, more=0):
     return doubled(room) + more
 
 def total(state):
-    return scaled(state.room) + extra(state) + TABLE[0]
+    return scaled(state.room) + extra(state) + TABLE[0] + tiny_constants.SPARE
 ''',
 }
 START = """
@@ -148,6 +150,7 @@ def warnings_in(caplog):
     ("old", "new", "answer"),
     [
         ("FACTOR = 2", "FACTOR = 3", 119),
+        ("SPARE = 0", "SPARE = 1", 117),
         ("state: 100", "state: 200", 216),
         ("[10, 20]", "[11, 20]", 117),
         ("more=0", "more=5", 121),
@@ -160,10 +163,21 @@ def test_an_edit_that_the_entry_reaches_recompiles(total_after, old, new, answer
     assert total_after(old, new) == (answer, 2)
 
 
+def test_a_constant_is_followed_through_a_module_under_another_name():
+    def aliased(factor):
+        constants = ModuleType("tightrope.constants")
+        constants.FACTOR, scope = factor, {"constants": constants}
+        exec("def scaled(room):\n    alias = constants\n    return alias.FACTOR * room", scope)
+        return fingerprint(scope["scaled"], (), {}, [])
+
+    assert aliased(2) == aliased(2) != aliased(3)
+
+
 def test_other_edits_and_other_paths_leave_it_warm(total_after):
     assert total_after() == (116, 1)
     for edit in [
         ("UNUSED = 1", "UNUSED = 2"),
+        ("room = 1", "room = 2"),  # It only shares its name with a field.
         ("state: 500", "state: 600"),
         ("Twice the room", "The room, doubled"),
         ("@kernel", "# A comment.\n\n@kernel"),

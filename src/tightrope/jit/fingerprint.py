@@ -23,7 +23,9 @@ from tightrope.jit.numba_internals.compiler import toolchain
 
 # The toolchain's versions stand for all that is in these.
 _LIBRARIES = {"llvmlite", "numba", "numpy", *sys.stdlib_module_names}
-_LOAD_GLOBAL = opmap["LOAD_GLOBAL"]
+_CACHE, _EXTENDED_ARG, _LOAD_GLOBAL = opmap["CACHE"], opmap["EXTENDED_ARG"], opmap["LOAD_GLOBAL"]
+_LOAD_ATTRIBUTE = {opmap["LOAD_ATTR"], opmap.get("LOAD_METHOD")}
+_ATTRIBUTE_FLAG_BITS = int(sys.version_info >= (3, 12))
 
 # Extensions of the compiler take effect with no kernel naming them, so their whole text counts.
 _HERE = Path(__file__).parent
@@ -122,18 +124,28 @@ class _Trail:
                 self._follow_code(constant, function, cells)
             else:
                 self.follow(None if constant is function.__doc__ else constant)
-        for value in (*cells, *map(function.__globals__.get, _global_names(code))):
+        for value in cells:
+            self._follow_attributes(value, code.co_names, ())
+        for name, *attributes in _dotted_names(code):
+            value = function.__globals__.get(name)
+            while attributes and _has_own_members(value):
+                self.follow(value)
+                value = getattr(value, attributes.pop(0), None)
             self._follow_attributes(value, code.co_names, ())
 
     def _follow_attributes(self, value: Any, names: tuple[str, ...], within: tuple[Any, ...]) -> None:
-        """A module or a class counts only for those of its members that the code names."""
+        """A module or a class that is passed around counts for any of its members that the code may name."""
         self.follow(value)
-        if not isinstance(value, ModuleType | type) or value in within:
-            return
-        if not _is_library(value.__module__ if isinstance(value, type) else value.__name__):
+        if _has_own_members(value) and value not in within:
             for name in names:
                 if hasattr(value, name):
                     self._follow_attributes(getattr(value, name), names, (*within, value))
+
+
+def _has_own_members(value: Any) -> bool:
+    if isinstance(value, type):
+        return not _is_library(value.__module__)
+    return isinstance(value, ModuleType) and not _is_library(value.__name__)
 
 
 def _is_library(module: str | None) -> bool:
@@ -141,11 +153,17 @@ def _is_library(module: str | None) -> bool:
 
 
 @cache
-def _global_names(code: CodeType) -> Iterable[str]:
-    """`co_names` has the names of fields too. `dis` would tell them apart, but takes ten times as long."""
-    if len(code.co_names) > 128:  # past which an index takes more than one instruction
-        return code.co_names
-    instructions = zip(code.co_code[::2], code.co_code[1::2], strict=True)
-    return dict.fromkeys(
-        code.co_names[index >> 1] for opcode, index in instructions if opcode == _LOAD_GLOBAL
-    )
+def _dotted_names(code: CodeType) -> Iterable[tuple[str, ...]]:
+    """Each global that it reads, with the attributes that it takes at once. `dis` takes ten times as long."""
+    found, is_open, high_bits = list[tuple[str, ...]](), False, 0
+    for opcode, low_bits in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if opcode == _EXTENDED_ARG:
+            high_bits = (high_bits | low_bits) << 8
+        elif opcode != _CACHE:
+            index, high_bits = high_bits | low_bits, 0
+            is_open = opcode == _LOAD_GLOBAL or (is_open and opcode in _LOAD_ATTRIBUTE)
+            if opcode == _LOAD_GLOBAL:
+                found.append((code.co_names[index >> 1],))
+            elif is_open:
+                found[-1] += (code.co_names[index >> _ATTRIBUTE_FLAG_BITS],)
+    return dict.fromkeys(found)
