@@ -14,7 +14,7 @@ import numpy as np
 
 from tightrope.errors import InputError
 from tightrope.persistence import format_1
-from tightrope.persistence.parts import Arrays, Saved
+from tightrope.persistence.parts import Arrays, Saved, type_name
 
 VERSION = 2
 _MAGIC = b"tightrope state "
@@ -68,12 +68,13 @@ class Snapshot(NamedTuple):
 
 def encode(snapshot: Snapshot) -> bytes:
     entries = [
-        _ArrayEntry(name, array.dtype.name, list(array.shape)) for name, array in snapshot.arrays.items()
+        _ArrayEntry(name, type_name(array.dtype), list(array.shape))
+        for name, array in snapshot.arrays.items()
     ]
     header = msgspec.json.encode(_Header(snapshot.problem, snapshot.details, entries, snapshot.parts))
     # Views where that is possible, so that a large state is copied only once.
     arrays = (
-        np.ascontiguousarray(each, _ELEMENT_TYPES[each.dtype.name]) for each in snapshot.arrays.values()
+        np.ascontiguousarray(each, _ELEMENT_TYPES[type_name(each.dtype)]) for each in snapshot.arrays.values()
     )
     pieces, checksum = [memoryview(header + b"\n"), *(array.reshape(-1).data for array in arrays)], sha256()
     for piece in pieces:

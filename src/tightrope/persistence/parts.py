@@ -4,7 +4,8 @@ A state class that is marked `@stored("name")` stores its `Kept` arrays as `name
 nested and whatever the class is called. docs/contributing/stored-state.md says how to change what a part stores.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -99,32 +100,35 @@ def restore(state: Any, saved: Saved) -> None:
     parts = list(_parts(state, None))
     for name in saved.versions.keys() - {part.name for part, _, _ in parts}:
         raise InputError(f"this release knows no part {name!r} for its problem; upgrade tightrope")
-    for name in saved.arrays:
-        require(name.partition(".")[0] in saved.versions, f"array {name}")
+    by_part = {name: Arrays() for name in saved.versions}
+    for name, array in saved.arrays.items():
+        owner, _, field = name.partition(".")
+        require(owner in by_part, f"array {name}")
+        by_part[owner][field] = array
     for part, _, targets in parts:
         require(part.name in saved.versions or not part.required, part.name)
         if part.name in saved.versions:
-            _fill(part, targets, _migrated(part, saved, targets))
-    check(state)
+            _fill(part, targets, _migrated(part, saved.versions[part.name], by_part[part.name], targets))
+    _check(parts)
 
 
 def check(state: Any) -> None:
-    for part, instance, _ in _parts(state, None):
+    _check(_parts(state, None))
+
+
+def _check(parts: Iterable[tuple[Part, Any, Arrays]]) -> None:
+    for part, instance, _ in parts:
         if part.check is not None:
             part.check(instance)
 
 
-def _migrated(part: Part, saved: Saved, empty: Arrays) -> Arrays:
-    version, prefix = saved.versions[part.name], f"{part.name}."
+def _migrated(part: Part, version: int, arrays: Arrays, empty: Arrays) -> Arrays:
     require(version >= 1, part.name)
     if version > part.version:
         raise InputError(
             f"its part {part.name!r} has version {version}, and this release reads up to {part.version}; "
             "upgrade tightrope"
         )
-    arrays = {
-        name.removeprefix(prefix): each for name, each in saved.arrays.items() if name.startswith(prefix)
-    }
     try:
         for migrate in part.migrations[version - 1 :]:
             migrate(arrays, empty)
@@ -133,13 +137,19 @@ def _migrated(part: Part, saved: Saved, empty: Arrays) -> Arrays:
     return arrays
 
 
+@cache
+def type_name(element: np.dtype[Any]) -> str:
+    """NumPy would work it out again for each of a state's hundreds of arrays."""
+    return element.name
+
+
 def _fill(part: Part, targets: Arrays, arrays: Arrays) -> None:
     for name in sorted(targets.keys() | arrays.keys()):
         target, array = targets.get(name), arrays.get(name)
         if (
             target is None
             or array is None
-            or (target.shape, target.dtype.name) != (array.shape, array.dtype.name)
+            or (target.shape, type_name(target.dtype)) != (array.shape, type_name(array.dtype))
         ):
             raise InputError(f"its array {part.name}.{name} does not fit its problem")
         if array.dtype.kind == "f":
