@@ -232,6 +232,9 @@ def predict(forecast: Forecast, season: Season, rounds: int) -> None:
         if coming >= 0:
             regressors[3] = forecast.usual[coming, cell] - series.average
             regressors[4] = series.usual_before - series.average
-        value = series.average + dot(regressors, forecast.weights[cell], _REGRESSORS)
+    # A second loop, since a processor stalls on reading as one vector what it has just written singly.
+    for cell in range(len(forecast.series)):
+        series = forecast.series[cell]
+        value = series.average + dot(forecast.regressors[cell], forecast.weights[cell], _REGRESSORS)
         series.lead = min(max(value, series.lowest), series.highest) - series.latest
         forecast.next_row[cell] = min(max(series.latest + share * series.lead, series.lowest), series.highest)
