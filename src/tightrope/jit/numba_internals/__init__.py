@@ -14,7 +14,7 @@ run each, so a difference under 5% is noise). With all of them it compiles in 1.
   kernel in another file. Loading without setting up the compiler also halves a warm start.
 - `processors`: a cache that serves other machines.
 - `shortcuts`: about a tenth of a whole policy's first compile. `lowering`: about a fifth.
-- `intermediate`'s units: entries share most of their machine code, which takes a third off `tightrope compile`.
+- `intermediate`'s units: entries share most of their machine code, which more than halves `tightrope compile`.
 - The two locks and `before_each_function`: a compile that survives a fork and Ctrl-C.
 
 Numba's lower bound is the first version with LLVM's new pass manager, which `intermediate` calls. Its upper bound is
